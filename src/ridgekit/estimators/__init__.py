@@ -1,0 +1,1 @@
+"""scikit-learn estimators: validation and output shapes, and no mathematics."""

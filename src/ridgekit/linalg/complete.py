@@ -1,0 +1,78 @@
+"""The SVD with a complete left basis, in which 1 - h is a sum of positive terms."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ridgekit.arrays import EPS, Array
+from ridgekit.linalg.spectrum import RANK_TOLERANCE, LeftVectors
+from ridgekit.linalg.svd import graded_svd
+
+# Below this, 1 - h is the square of a rounding error: least squares interpolates the row.
+_INTERPOLATED = 1e-22
+
+
+@dataclass(frozen=True, slots=True)
+class Contrasts:
+    """An orthonormal basis N of the vectors orthogonal to the intercept's column.
+
+    Working in it removes the intercept exactly, where centring would leave a null direction
+    filled with rounding error. N is a Householder reflection less one column.
+    """
+
+    pivot: int
+    reflector: Array | None
+
+    @classmethod
+    def of(cls, column: Array | None) -> "Contrasts":
+        if column is None:
+            return cls(0, None)
+        # Pivoting on the heaviest row keeps its size out of the others.
+        pivot = int(np.argmax(column))
+        reflector = column / np.linalg.norm(column)
+        reflector[pivot] += 1
+        return cls(pivot, reflector / np.sqrt(reflector[pivot]))
+
+    def reduce(self, A: Array) -> Array:
+        """Return N'A."""
+        if self.reflector is None:
+            return A
+        result = np.delete(A, self.pivot, axis=0)
+        result -= np.outer(np.delete(self.reflector, self.pivot), self.reflector @ A)
+        return result
+
+    def expand(self, A: Array) -> Array:
+        """Return NA."""
+        if self.reflector is None:
+            return A
+        result = np.insert(A, self.pivot, 0.0, axis=0)
+        result -= np.outer(self.reflector, self.reflector @ result)
+        return result
+
+
+class Complete(NamedTuple):
+    d: Array
+    z: Array
+    rss: Array
+    V: Array
+    left: LeftVectors
+
+
+def complete_svd(A: Array, Y: Array, contrasts: Contrasts) -> Complete:
+    """Decompose weighted, centred rows A that are held in memory, and project Y on them."""
+    A, Y = contrasts.reduce(A), contrasts.reduce(Y)
+    U, d, V = graded_svd(A, complete=True)
+    norms = np.linalg.norm(A, axis=0)
+    real = d > RANK_TOLERANCE * np.linalg.norm(V * norms[:, None], axis=0)
+    # A singular vector that lies in zero columns has nothing to be measured against.
+    real &= d > RANK_TOLERANCE * norms.min(initial=np.inf, where=norms > 0)
+    in_range = np.zeros(U.shape[1], dtype=bool)
+    in_range[: len(d)] = real
+    z, U = U.T @ Y, contrasts.expand(U)
+    null, outside = U[:, ~in_range], z[~in_range]
+    outside = outside * ((outside**2).sum(axis=0) > (32 * EPS) ** 2 * (z * z).sum(axis=0))
+    complement = (null * null).sum(axis=1)
+    complement[complement < _INTERPOLATED] = 0
+    left = LeftVectors(U[:, in_range], (null @ outside) * (complement > 0)[:, None], complement)
+    return Complete(d[real], z[in_range], (outside**2).sum(axis=0), V[:, real], left)

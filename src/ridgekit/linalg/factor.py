@@ -1,0 +1,119 @@
+"""A triangular factor of tall data, as accurate as QR's, with dependent columns set apart."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+from scipy.linalg import lapack
+
+from ridgekit.arrays import EPS, Array
+from ridgekit.linalg.cholesky import probes
+from ridgekit.linalg.cross_products import CrossProducts
+from ridgekit.linalg.residuals import residual_products
+from ridgekit.linalg.rows import Rows
+from ridgekit.linalg.spectrum import RANK_TOLERANCE, TOLERANCE
+from ridgekit.linalg.threads import blas_for, map_spans
+
+# When least squares leaves less than this share of y'y, subtraction gives too few digits of it.
+CANCELS = 1e-5
+
+
+class Factor(NamedTuple):
+    """X̂[:, order] = QR [I T], where X̂ has the varying columns, centred, at unit norm.
+
+    Unit norms make the rank independent of the columns' units.
+
+    Attributes:
+        R: (r, r), upper triangular.
+        T: Each dependent column in terms of the first r.
+        order: Column numbers in X.
+        z: (r, k), Q'y.
+        rss: (k,).
+    """
+
+    R: Array
+    T: Array
+    order: Array
+    z: Array
+    rss: Array
+    route: str
+
+
+def factorize(rows: Rows, products: CrossProducts, columns: Array) -> Factor:
+    """Factorise `columns` by Cholesky if that keeps the digits, and otherwise by QR."""
+    norms = np.sqrt(np.abs(products.xx.diagonal()))
+    with blas_for(len(columns)):
+        return _by_cholesky(rows, products, columns, norms) or _by_qr(
+            rows, products, columns, norms
+        )
+
+
+def _solve(R: Array, right: Array, trans: str = "N") -> Array:
+    return scipy.linalg.solve_triangular(R, right, trans=trans, check_finite=False)
+
+
+def _by_cholesky(
+    rows: Rows, products: CrossProducts, columns: Array, norms: Array
+) -> Factor | None:
+    correlation = products.xx[np.ix_(columns, columns)] / np.outer(norms[columns], norms[columns])
+    upper, pivots, rank, _ = lapack.dpstrf(correlation, tol=1e-11)
+    R, order = np.triu(upper[:rank, :rank]), columns[pivots - 1]
+    # Two steps of inverse iteration estimate the reciprocal of the least eigenvalue.
+    once = lapack.dpotrs(R, probes(rank))[0]
+    inverse_norm = np.linalg.norm(lapack.dpotrs(R, once)[0]) / np.linalg.norm(once)
+    if EPS * products.cancellation * np.linalg.norm(correlation) * inverse_norm > TOLERANCE:
+        return None
+    basis, dependent = order[:rank], order[rank:]
+    z = _solve(R, products.xy[basis] / norms[basis, None], "T")
+    T = _solve(R, upper[:rank, rank:])
+    rss = products.yy - (z * z).sum(axis=0)
+    if dependent.size or (rss < CANCELS * products.yy).any():
+        # Cross-products cannot tell 1e-8 from 0, so measure what is left over in X itself.
+        k = rows.k
+        coef = np.zeros((rows.p, k + len(dependent)))
+        coef[basis] = np.hstack([_solve(R, z), T]) / norms[basis, None]
+        coef[dependent, k + np.arange(len(dependent))] = -1 / norms[dependent]
+        gradient, squares = residual_products(rows, products.centre, coef[:, :k], coef[:, k:])
+        step = _solve(R, gradient[basis] / norms[basis, None], "T")
+        left = np.maximum(squares - (step * step).sum(axis=0), 0)
+        if (left[k:] > RANK_TOLERANCE**2).any():
+            return None
+        z, T, rss = z + step[:, :k], T + _solve(R, step[:, k:]), left[:k]
+    return Factor(R, T, order, z, rss, "cholesky-svd")
+
+
+def _by_qr(rows: Rows, products: CrossProducts, columns: Array, norms: Array) -> Factor:
+    centre, free = products.centre, int(rows.fit_intercept)
+    width = free + len(columns)
+    kept = slice(None) if len(columns) == rows.p else columns
+
+    def reduce_span(span: range) -> tuple[Array, Array]:
+        stack: list[Array] = []
+        rss = np.zeros(rows.k)
+        for part, X, Y, root in rows.blocks(span, centre.x_origin, centre.y_origin):
+            stack.append(np.hstack([root[:, None][:, :free], X[:, kept], Y]))
+            if part.stop == span.stop or sum(map(len, stack)) >= 4 * width:
+                top, lost = _triangularize(np.vstack(stack), width)
+                stack, rss = [top], rss + lost
+        return stack[0], rss
+
+    parts = map_spans(reduce_span, rows.n, rows.p + rows.k)
+    top, rss = _triangularize(np.vstack([top for top, _ in parts]), width)
+    rss += sum(lost for _, lost in parts)
+    # Dropping the intercept's row and column centres the rest.
+    Q, upper, pivots = scipy.linalg.qr(top[free:, free:width] / norms[columns], pivoting=True)
+    z = Q.T @ top[free:, width:]
+    rank = np.count_nonzero(np.abs(upper.diagonal()) > RANK_TOLERANCE)
+    R = upper[:rank, :rank]
+    rss += (z[rank:] ** 2).sum(axis=0)
+    return Factor(R, _solve(R, upper[:rank, rank:]), columns[pivots], z[:rank], rss, "qr-svd")
+
+
+def _triangularize(A: Array, width: int) -> tuple[Array, Array]:
+    """Reduce A = [X Y], X having `width` columns, to [R Q'Y] and the squares that Y loses."""
+    if A.shape[1] <= 2 * width:
+        R = np.linalg.qr(A, mode="r")
+        return R[:width], (R[width:, width:] ** 2).sum(axis=0)
+    Q, R = np.linalg.qr(A[:, :width])
+    z = Q.T @ A[:, width:]
+    return np.hstack([R, z]), ((A[:, width:] - Q @ z) ** 2).sum(axis=0)

@@ -1,0 +1,69 @@
+"""The choice of route, from the data's shape and an estimate of the error."""
+
+import numpy as np
+
+from ridgekit.arrays import EPS, Array
+from ridgekit.linalg import tall, wide
+from ridgekit.linalg.cholesky import probes
+from ridgekit.linalg.cross_products import cross_products
+from ridgekit.linalg.refine import NormalEquations, Solution, is_small
+from ridgekit.linalg.rows import SMALLEST, Rows
+from ridgekit.linalg.single_alpha import solve_dual, solve_primal
+from ridgekit.linalg.spectrum import TOLERANCE, Spectrum
+
+
+def decompose(rows: Rows, least_alpha: float = 0.0) -> Spectrum:
+    """Return the cheapest spectrum that is accurate at `least_alpha` and above.
+
+    Below that it is still accurate to `ROUGH`, so a search can start from infinity and ask
+    again once it knows its alpha. No decomposition is repeated.
+    """
+    routes = wide if rows.is_wide else tall
+    if "spectrum" not in rows.cache:
+        rows.cache["spectrum"] = routes.fast_spectrum(rows)
+    spectrum: Spectrum | None = rows.cache["spectrum"]
+    if spectrum is None or spectrum.error(least_alpha) > TOLERANCE:
+        spectrum = rows.cache["spectrum"] = routes.careful_spectrum(rows)
+    return spectrum
+
+
+def solve(rows: Rows, alphas: Array) -> Solution:
+    """Fit at one alpha, or at one per target. `alphas` is 1-D."""
+    alpha = float(alphas[0])
+    shared = len(alphas) == 1 or bool((alphas == alpha).all())
+    solution = None
+    if shared and alpha < 1 / SMALLEST and "spectrum" not in rows.cache:
+        if rows.is_wide:
+            solution = solve_dual(rows, alpha)
+        else:
+            if _single_pays(rows):
+                solution = solve_primal(rows, alpha, single=True)
+            solution = solution or solve_primal(rows, alpha)
+    return solution or _from_spectrum(rows, alphas[:1] if shared else alphas)
+
+
+def _single_pays(rows: Rows) -> bool:
+    """Tell whether halving the cost of X'X outweighs a pass or two for corrections."""
+    return rows.p >= 256 + 32 * rows.k and rows.n >= 4 * rows.p and not rows.cache
+
+
+def _from_spectrum(rows: Rows, alphas: Array) -> Solution:
+    spectrum = decompose(rows, float(alphas.min()))
+    coef = spectrum.coef(alphas)
+    solution = Solution(coef, spectrum.centre.intercept(coef), spectrum.route)
+    if rows.is_wide or not is_small(rows) or not spectrum.rank or alphas.max() > 1 / SMALLEST:
+        return solution
+    # On small data a correction is nearly free, and gives each coefficient its own digits.
+    basis = spectrum.V / spectrum.scale[:, None]
+    ridge = spectrum.scale[:, None] ** 2 * alphas
+
+    def inverse(right: Array, alpha: Array = alphas) -> Array:
+        return basis @ (basis.T @ right / (spectrum.d[:, None] ** 2 + alpha))
+
+    squares = np.abs(cross_products(rows).xx.diagonal())
+    norms = np.sqrt(squares + ridge.min(axis=1))[:, None]
+    equations = NormalEquations(rows, spectrum.centre, ridge, norms, inverse)
+    noise = inverse(probes(rows.p) * norms * EPS, alphas.min())
+    if spectrum.error(float(alphas.min())) < 1e-13 and equations.is_accurate(coef, noise):
+        return solution
+    return equations.refine(coef, spectrum.route, 0.0) or solution

@@ -1,0 +1,75 @@
+"""Solves at one alpha by Cholesky, far cheaper than a spectrum.
+
+Each returns None when it cannot vouch for its digits.
+"""
+
+import numpy as np
+
+from ridgekit.arrays import EPS, Array
+from ridgekit.linalg.cholesky import PROBES, Cholesky, probes
+from ridgekit.linalg.cross_products import column_scales, cross_products
+from ridgekit.linalg.outer_products import outer_products
+from ridgekit.linalg.refine import GOAL, MOST_STEPS, NormalEquations, Solution, relative_size
+from ridgekit.linalg.rows import Rows
+from ridgekit.linalg.spectrum import ROUGH
+
+_SINGLE_EPS = float(np.finfo(np.float32).eps)
+# Past this error in a float32 solve, the corrections would cost more than a float64 product.
+_SINGLE_ROUGH = 0.02
+
+
+def solve_primal(rows: Rows, alpha: float, *, single: bool = False) -> Solution | None:
+    """Solve (X'X + alpha·I)β = X'y. With `single`, X'X is float32 and always corrected."""
+    products = cross_products(rows, single=single)
+    centre, squares = products.centre, products.xx.diagonal()
+    if single and not _fits_single(rows, squares, products.xy):
+        return None
+    varies, scale = column_scales(rows, squares, centre.weight)
+    # A constant column has zero products, so any positive diagonal gives it exactly 0.
+    ridge = np.where(varies, alpha * scale * scale, alpha or 1.0)
+    if not (cholesky := Cholesky.of(products.xx, ridge)):
+        return None
+    norms = cholesky.norms[:, None]
+    rounding = (_SINGLE_EPS if single else EPS) * products.cancellation
+    shaken = probes(rows.p) * (rounding * cholesky.norms * varies)[:, None]
+    solved = cholesky.solve(np.concatenate((products.xy, shaken), axis=1))
+    coef, noise = solved[:, :-PROBES], solved[:, -PROBES:]
+    equations = NormalEquations(rows, centre, ridge[:, None], norms, cholesky.solve)
+    if not single and equations.is_accurate(coef, noise):
+        return Solution(coef, centre.intercept(coef), "cholesky")
+    # A second solve picks out the weakest direction, which is the slowest to converge.
+    contraction = rounding * relative_size(cholesky.solve(noise * norms**2) * norms, noise * norms)
+    if not contraction < (_SINGLE_ROUGH if single else ROUGH / 100):
+        return None
+    return equations.refine(coef, "mixed-cholesky" if single else "cholesky", contraction)
+
+
+def _fits_single(rows: Rows, squares: Array, xy: Array) -> bool:
+    """Tell whether the columns stayed inside float32's range."""
+    # A column whose squares all underflow still shows in the float64 product xy.
+    in_range = ((squares > 1e-25) & (squares < 1e35)) | ((squares == 0) & ~xy.any(axis=1))
+    return bool(in_range.all() and np.isfinite(xy).all())
+
+
+def solve_dual(rows: Rows, alpha: float) -> Solution | None:
+    """Solve (XX' + alpha·I)a = y, and take β = X'a."""
+    products = outer_products(rows)
+    size = len(products.xx)
+    if not size or not (cholesky := Cholesky.of(products.xx, alpha)):
+        return None
+    rounding = EPS * max(np.linalg.norm(products.xx), products.mass)
+    once = cholesky.solve(probes(size))
+    contraction = rounding * relative_size(cholesky.solve(once), once)
+    if not contraction < ROUGH:
+        return None
+    dual = cholesky.solve(products.y)
+    coef, error = products.transpose_times(dual), contraction
+    for _ in range(MOST_STEPS):
+        if error < 4 * GOAL:
+            break
+        # β is corrected, not recomputed, since X'a cancels in a column far larger than the rest.
+        step = cholesky.solve(products.y - products.times(coef) - alpha * dual)
+        dual, coef = dual + step, coef + products.transpose_times(step)
+        error *= contraction
+    coef /= products.scale[:, None]
+    return Solution(coef, products.centre.intercept(coef), "dual-cholesky")

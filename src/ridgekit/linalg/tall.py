@@ -1,0 +1,112 @@
+"""The spectrum of data with more rows than columns."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import scipy.linalg
+
+from ridgekit.arrays import EPS, Array
+from ridgekit.linalg.cross_products import column_scales, cross_products
+from ridgekit.linalg.factor import CANCELS, Factor, factorize
+from ridgekit.linalg.rows import Rows
+from ridgekit.linalg.spectrum import RANK_TOLERANCE, ROUGH, TOLERANCE, LeftVectors, Spectrum
+from ridgekit.linalg.svd import eigh, graded_svd
+from ridgekit.linalg.threads import blas_for
+
+
+def fast_spectrum(rows: Rows) -> Spectrum | None:
+    """Decompose X'X. Return None if that leaves too few digits for any use."""
+    products = cross_products(rows)
+    varies, scale = column_scales(rows, products.xx.diagonal(), products.centre.weight)
+    columns = np.flatnonzero(varies)
+    xx = products.xx if varies.all() else products.xx[np.ix_(columns, columns)]
+    if rows.standardize:
+        xx = xx / np.outer(scale[columns], scale[columns])
+    diagonal = xx.diagonal()
+    if not columns.size or EPS * diagonal.max() > ROUGH * diagonal.min() or not (pair := eigh(xx)):
+        return None
+    squares, V = pair
+    noise = EPS * max(squares[0], products.cancellation * diagonal.max())
+    if noise >= ROUGH * squares[-1]:
+        return None
+    d = np.sqrt(squares)
+    with blas_for(rows.p if rows.k < 256 else 0):
+        z = V.T @ (products.xy[columns] / scale[columns, None]) / d[:, None]
+    rss = products.yy - np.einsum("ij,ij->j", z, z)
+    if (rss < CANCELS * products.yy).any():
+        return None
+    return _assemble(rows, d, z, rss, V, columns, scale, "gram-eigh", noise)
+
+
+def careful_spectrum(rows: Rows) -> Spectrum:
+    """Decompose a triangular factor of X, which keeps QR's digits at every alpha."""
+    products = cross_products(rows)
+    squares = products.xx.diagonal()
+    varies, scale = column_scales(rows, squares, products.centre.weight)
+    columns = np.flatnonzero(varies)
+    if not columns.size:
+        z, V = np.zeros((0, rows.k)), np.zeros((0, 0))
+        return _assemble(rows, np.zeros(0), z, products.yy, V, columns, scale, "mean")
+    factor = factorize(rows, products, columns)
+    with blas_for(len(columns)):
+        square, basis = _full_rank(factor, np.sqrt(squares[factor.order]) / scale[factor.order])
+        U, d, V = _svd(square)
+        z = U.T @ factor.z
+        V = V if basis is None else basis @ V
+    rss = np.where(factor.rss > (32 * EPS) ** 2 * products.yy, factor.rss, 0.0)
+    return _assemble(rows, d, z, rss, V, factor.order, scale, factor.route)
+
+
+def _full_rank(factor: Factor, norms: Array) -> tuple[Array, Array | None]:
+    """Return F and B with X̃ = QFB', where F is square and B has orthonormal columns.
+
+    Mixing a large column's rounding error into a small column would swamp it. So exact
+    dependencies stay exact here: noise in T is cleared, and elimination preserves zeros.
+    """
+    R, T = factor.R, factor.T
+    if not T.size:
+        return R * norms, None
+    T = np.where(np.abs(T) > RANK_TOLERANCE, T, 0.0)
+    lower, upper = scipy.linalg.lu((np.hstack([np.eye(len(R)), T]) * norms).T, permute_l=True)
+    C = np.linalg.cholesky(lower.T @ lower)
+    return R @ upper.T @ C, scipy.linalg.solve_triangular(C, lower.T, lower=True).T
+
+
+def _svd(square: Array) -> tuple[Array, Array, Array]:
+    # Once dependent columns are gone, the rest is often fit for eigh, at half an SVD's cost.
+    gram = square.T @ square
+    if EPS * gram.diagonal().max() < TOLERANCE * gram.diagonal().min() and (pair := eigh(gram)):
+        squares, V = pair
+        if EPS * squares[0] < TOLERANCE / 100 * squares[-1]:
+            return square @ V / np.sqrt(squares), np.sqrt(squares), V
+    return graded_svd(square)
+
+
+def _assemble(
+    rows: Rows,
+    d: Array,
+    z: Array,
+    rss: Array,
+    V: Array,
+    columns: Array,
+    scale: Array,
+    route: str,
+    noise: float = 0.0,
+) -> Spectrum:
+    right = np.zeros((rows.p, len(d)))
+    right[columns] = V
+    centre, free = cross_products(rows).centre, int(rows.fit_intercept)
+    return Spectrum(d, z, rss, right, None, centre, scale, rows.n, free, route, noise)
+
+
+def left_blocks(rows: Rows, spectrum: Spectrum, span: range) -> Iterator[tuple[slice, LeftVectors]]:
+    """Yield U = X̃V/d for the rows in `span`, a block at a time."""
+    centre = spectrum.centre
+    basis = spectrum.V / spectrum.d / spectrum.scale[:, None]
+    offset = centre.x_offset @ basis
+    for part, X, Y, root in rows.blocks(span, centre.x_origin, centre.y_origin):
+        U = X @ basis
+        U -= offset if rows.weights is None else root[:, None] * offset
+        residuals = Y - root[:, None] * centre.y_offset - U @ spectrum.z
+        leverage = np.einsum("ij,ij->i", U, U) + spectrum.free / centre.weight * root * root
+        yield part, LeftVectors(U, residuals, 1 - leverage)

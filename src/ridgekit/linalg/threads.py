@@ -1,0 +1,109 @@
+"""Spread blocks over threads that each run a single-threaded BLAS.
+
+The thread budget is the BLAS's own limit, so `threadpoolctl`, `OMP_NUM_THREADS` and joblib
+all govern it. No thread outlives a call, which keeps `fork` safe.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+import scipy.linalg  # noqa: F401  Its BLAS must be loaded before the controller looks for it.
+from threadpoolctl import ThreadpoolController
+
+T = TypeVar("T")
+
+# Below this many array elements per thread, starting the thread costs more than it saves.
+_ELEMENTS_PER_THREAD = 200_000
+# Matrix orders for which BLAS threads gain nothing, yet spin afterwards and slow the next pass.
+_SERIAL_ORDERS = range(40, 640)
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _SerialBlas:
+    """The BLAS limit is process-wide, so the first user sets it and the last restores it."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.users = 0
+        self.budget = 1
+        self.limiter: Any = None
+
+    @contextmanager
+    def hold(self) -> Iterator[int]:
+        with self.lock:
+            if not self.users:
+                libraries = _blas().lib_controllers
+                self.budget = min((library.num_threads for library in libraries), default=1)
+                self.limiter = _blas().limit(limits=1)
+            self.users += 1
+        try:
+            yield self.budget
+        finally:
+            with self.lock:
+                self.users -= 1
+                if not self.users:
+                    self.limiter.restore_original_limits()
+
+    def after_fork(self) -> None:
+        # The threads that held the limit do not exist in the child.
+        self.lock = threading.Lock()
+        if self.users:
+            self.users = 0
+            self.limiter.restore_original_limits()
+
+
+_serial = _SerialBlas()
+_worker = threading.local()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_serial.after_fork)
+
+
+def blas_for(order: int) -> AbstractContextManager[Any]:
+    """Keep the BLAS on one thread while it factorises a matrix too small to gain from more."""
+    return _serial.hold() if order in _SERIAL_ORDERS else nullcontext()
+
+
+def map_spans(work: Callable[[range], T], length: int, width: int, keeps: int = 0) -> list[T]:
+    """Call `work` on consecutive spans of `range(length)`, one per thread.
+
+    Each index stands for `width` array elements, and each call holds `keeps` elements. When
+    those would rival the data in size there is a single span, and the BLAS does the threading.
+    """
+    size = length * width
+    most = min(length, size // _ELEMENTS_PER_THREAD, max(size // 6, 2**23) // max(keeps, 1))
+    if most < 2 or getattr(_worker, "busy", False):
+        return [work(range(length))]
+    errors = np.geterr()
+
+    def run(span: range) -> T:
+        _worker.busy = True
+        try:
+            with np.errstate(**errors):
+                return work(span)
+        finally:
+            _worker.busy = False
+
+    with _serial.hold() as budget:
+        if budget <= 2 * most:
+            count = min(budget, most)
+            spans = [range(length * i // count, length * (i + 1) // count) for i in range(count)]
+            with ThreadPoolExecutor(count) as pool:
+                others = pool.map(run, spans[1:])
+                return [run(spans[0]), *others]
+    return [work(range(length))]
+
+
+def blocks(span: range, size: int) -> Iterator[slice]:
+    """Cut `span` into slices of at most `size`."""
+    for start in range(span.start, span.stop, size):
+        yield slice(start, min(start + size, span.stop))

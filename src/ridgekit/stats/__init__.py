@@ -1,0 +1,1 @@
+"""The statistics of ridge regression, each written once against the spectrum."""

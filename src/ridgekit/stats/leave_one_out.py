@@ -1,0 +1,133 @@
+"""Exact leave-one-out errors and leverages, in blocks of rows and for many penalties at once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from ridgekit.arrays import Array, namespace
+from ridgekit.linalg.leverage import isolate, left_blocks
+from ridgekit.linalg.rows import Rows
+from ridgekit.linalg.spectrum import LeftVectors, Spectrum
+from ridgekit.linalg.threads import blocks, map_spans
+from ridgekit.stats.shrinkage import kept, relative_removed, removed
+
+T = TypeVar("T")
+
+# Where 1 - h is smaller, getting it by subtraction costs too many digits.
+_NEAR_ONE = 1e-3
+_BLOCK_ELEMENTS = 2**19
+
+
+@dataclass(frozen=True, slots=True)
+class HeldOut:
+    """A block of rows, ready to give its leave-one-out errors.
+
+    Attributes:
+        positions: The rows' numbers.
+        S: (r, m), the share of each direction that each penalty removes.
+        complement: (b, m), 1 - h. For interpolated rows S and this are rescaled alike.
+    """
+
+    positions: Array
+    left: LeftVectors
+    z: Array
+    S: Array
+    complement: Array
+
+    @classmethod
+    def of(cls, positions: Array, left: LeftVectors, z: Array, S: Array) -> "HeldOut":
+        return cls(positions, left, z, S, (left.U * left.U) @ S + left.complement[:, None])
+
+    def errors(self, alphas: slice = slice(None)) -> Array:
+        """Return e/(1 - h), which is √w times the held-out residual, with shape (b, m, k)."""
+        xp, S = namespace(self.z), self.S[:, alphas]
+        (r, m), k = S.shape, self.z.shape[1]
+        removed_parts = xp.reshape(S[:, :, None] * self.z[:, None, :], (r, m * k))
+        errors = xp.reshape(self.left.U @ removed_parts, (-1, m, k))
+        errors += self.left.residuals[:, None, :]
+        errors /= self.complement[:, alphas, None]
+        return errors
+
+    def squared_errors(self) -> Array:
+        """Return the squared errors summed over the rows, with shape (m, k)."""
+        xp, (b, m) = namespace(self.z), self.complement.shape
+        sums = []
+        for part in blocks(range(m), max(_BLOCK_ELEMENTS // (b * self.z.shape[1]), 1)):
+            errors = self.errors(part)
+            errors *= errors
+            ones = xp.ones(b, dtype=errors.dtype)
+            sums.append(xp.reshape(ones @ xp.reshape(errors, (b, -1)), errors.shape[1:]))
+        return xp.concat(sums, axis=0)
+
+
+def visit(rows: Rows, spectrum: Spectrum, alphas: Array, use: Callable[[HeldOut], T]) -> list[T]:
+    """Call `use` on blocks that cover every row once, from several threads."""
+    if rows.n <= spectrum.free:
+        raise ValueError(f"Leave-one-out needs at least 2 rows, but X has {rows.n} sample.")
+    S = removed(spectrum.d, alphas)
+
+    def exact(positions: Array, left: LeftVectors, d: Array, z: Array) -> list[T]:
+        # An interpolated row's error is U(Sz)/(U²S), which is 0/0 at alpha = 0 unless rescaled.
+        groups = ((left.complement > 0, removed), (left.complement == 0, relative_removed))
+        return [
+            use(HeldOut.of(positions[chosen], _take(left, chosen), z, shares(d, alphas)))
+            for chosen, shares in groups
+            if chosen.any()
+        ]
+
+    def run(span: range) -> tuple[list[T], list[Array]]:
+        results, doubtful = [], []
+        for part, left in left_blocks(rows, spectrum, span):
+            positions = np.arange(part.start, part.stop)
+            if spectrum.left is not None:
+                results += exact(positions, left, spectrum.d, spectrum.z)
+                continue
+            block = HeldOut.of(positions, left, spectrum.z, S)
+            near_one = block.complement[:, int(np.argmin(alphas))] < _NEAR_ONE
+            if near_one.any():
+                doubtful.append(positions[near_one])
+                block = HeldOut.of(positions[~near_one], _take(left, ~near_one), spectrum.z, S)
+            if block.positions.size:
+                results.append(use(block))
+        return results, doubtful
+
+    parts = map_spans(run, rows.n, spectrum.rank + len(alphas) * rows.k)
+    results = [result for done, _ in parts for result in done]
+    if doubtful := [positions for _, some in parts for positions in some]:
+        positions = np.concatenate(doubtful)
+        isolated = isolate(rows, spectrum, positions)
+        results += exact(positions, isolated.left, isolated.d, isolated.z)
+    return results
+
+
+def _take(left: LeftVectors, chosen: Array) -> LeftVectors:
+    return left if chosen.all() else LeftVectors(*(member[chosen] for member in left))
+
+
+def score(rows: Rows, spectrum: Spectrum, alphas: Array) -> Array:
+    """Return the mean of w times the squared held-out residual, with shape (m, k)."""
+    return sum(visit(rows, spectrum, alphas, HeldOut.squared_errors)) / rows.n
+
+
+def errors(rows: Rows, spectrum: Spectrum, alphas: Array) -> Array:
+    """Return √w times the held-out residuals, with shape (n, m, k)."""
+    result = np.empty((rows.n, len(alphas), rows.k))
+
+    def store(block: HeldOut) -> None:
+        result[block.positions] = block.errors()
+
+    visit(rows, spectrum, alphas, store)
+    return result
+
+
+def leverage(rows: Rows, spectrum: Spectrum, alphas: Array) -> Array:
+    """Return the diagonal of the hat matrix, intercept included, with shape (n, m)."""
+    factors = kept(spectrum.d, alphas)
+
+    def run(span: range) -> Array:
+        return np.vstack([left.U**2 @ factors for _, left in left_blocks(rows, spectrum, span)])
+
+    share = rows.root_weights()[:, None] ** 2 / spectrum.centre.weight
+    return np.vstack(map_spans(run, rows.n, rows.p)) + spectrum.free * share

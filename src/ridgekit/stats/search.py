@@ -1,0 +1,181 @@
+"""The global minimum of a score over 0 ≤ alpha ≤ ∞, in few calls of many penalties each.
+
+A call can cost a pass over the data. So scan a grid in log alpha, then interpolate a finer
+window around each minimum that could win. Scores are analytic within π of the real axis in
+log alpha, which makes that interpolation exact to about 13 digits.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial import polynomial
+
+from ridgekit.arrays import EPS, Array
+from ridgekit.linalg.spectrum import Spectrum
+
+Score = Callable[[Array], Array]
+
+_SCAN_STEP = 0.5
+_FINE_STEP = 0.125
+_WINDOW = np.arange(-6.0, 7.0)
+_TO_POLYNOMIAL = np.linalg.inv(polynomial.polyvander(_WINDOW / 6, 12))
+_LAST_DIFFERENCE = np.diff(np.eye(13), 12, axis=0)[0]
+_MOST_CANDIDATES = 3
+_MOST_ZOOMS = 4
+_EXTENSION = 10.0
+_LOG_LIMIT = 680.0
+
+
+class Minimum(NamedTuple):
+    """The best alpha and its score, one of each per column of the score."""
+
+    alpha: Array
+    score: Array
+
+
+def bracket(spectrum: Spectrum) -> tuple[float, float]:
+    """Return penalties outside which every criterion is close to its limit."""
+    if not spectrum.rank:
+        return 1.0, 1.0
+    share = 1e-1
+    if spectrum.spare:
+        # Near an exact fit the optimum falls with the noise, far below the least d².
+        signal = np.max(spectrum.z**2, axis=0)
+        noisy = (spectrum.rss > 0) & (signal > 0)
+        ratios = spectrum.rss[noisy] / spectrum.spare / signal[noisy]
+        share = max(float(ratios.min(initial=share)), EPS**2)
+    return float(spectrum.d[-1]) ** 2 * share * 1e-2, float(spectrum.d[0]) ** 2 * 1e3
+
+
+class _Table:
+    """Scores by log alpha, each computed once. NaN counts as the worst score."""
+
+    def __init__(self, score: Score) -> None:
+        self.score = score
+        self.known: dict[float, Array] = {}
+
+    def __call__(self, logs: Array) -> Array:
+        keys = logs.tolist()
+        if new := [key for key in dict.fromkeys(keys) if key not in self.known]:
+            scores = self.score(np.exp(new))
+            self.known.update(zip(new, np.where(np.isnan(scores), np.inf, scores), strict=True))
+        return np.array([self.known[key] for key in keys])
+
+
+def minimize(score: Score, low: float, high: float, hint: float | None = None) -> Minimum:
+    """Minimise each column of `score`, which maps m penalties to (m, k).
+
+    The scan starts on [low, high]. If `hint` is near the answer, one call is enough.
+    """
+    table = _Table(score)
+    ends = np.array([np.inf, -np.inf])
+    start, stop = _on_scan(low), _on_scan(high)
+    if hint is not None and 0 < hint < np.inf:
+        near = _on_scan(hint) + _FINE_STEP * np.arange(-10, 11)
+        table(np.concatenate([ends, _scan(start, stop), near]))
+    for _ in range(4):
+        logs = _scan(start, stop)
+        values = table(np.concatenate([ends, logs]))
+        limits, values = values[:2], values[2:]
+        below, above = _unfinished(limits, values)
+        if not (below or above):
+            break
+        start, stop = start - below * _EXTENSION, stop + above * _EXTENSION
+    places, columns = _candidates(values, limits.min(axis=0))
+    found, minima = _refine(table, logs[places], columns)
+
+    # Ties go to the simpler model: infinity, then zero, then an interior point.
+    best_log = np.where(_beats(limits[1], limits[0]), ends[1], ends[0])
+    best = np.where(best_log < 0, limits[1], limits[0])
+    for log, value, column in zip(found, minima, columns, strict=True):
+        if _beats(value, best[column]):
+            best_log[column], best[column] = log, value
+    return Minimum(np.exp(best_log), best)
+
+
+def _on_scan(alpha: float) -> float:
+    return round(math.log(max(alpha, 1e-300)) / _SCAN_STEP) * _SCAN_STEP
+
+
+def _scan(start: float, stop: float) -> Array:
+    start, stop = max(start, -_LOG_LIMIT), min(stop, _LOG_LIMIT)
+    return np.arange(start - _SCAN_STEP, stop + 1.5 * _SCAN_STEP, _SCAN_STEP)
+
+
+def _beats(new: Array, old: Array) -> Array:
+    """Tell whether `new` is lower than `old` by more than rounding."""
+    return np.where(new > 0, new * (1 + 16 * EPS), new * (1 - 16 * EPS)) < old
+
+
+def _unfinished(limits: Array, values: Array) -> tuple[bool, bool]:
+    """Tell whether a better score may lie below the scan, and whether above it."""
+    at_infinity, at_zero = limits
+    best = values.min(axis=0)
+    inside = _beats(best, limits.min(axis=0))
+    # A row of leverage near 1 keeps the score moving far below the least d².
+    moving = np.isfinite(at_zero) & ~np.isclose(values[0], at_zero, rtol=0.05, atol=0)
+    below = inside & ((values[0] == best) | moving)
+    above = _beats(best, at_infinity) & inside & (values[-1] == best)
+    return bool(below.any()), bool(above.any())
+
+
+def _candidates(values: Array, at_ends: Array) -> tuple[Array, Array]:
+    """Return the places and columns of the scan's local minima that could be the lowest."""
+    left, middle, right = values[:-2], values[1:-1], values[2:]
+    with np.errstate(invalid="ignore"):
+        # Twice the most that a parabola dips between its three points.
+        hope = middle - (left + right - 2 * middle) / 4
+    possible = np.isfinite(middle) & (middle <= left) & (middle <= right)
+    possible &= hope <= np.minimum(values.min(axis=0), at_ends)
+    places = np.argsort(np.where(possible, middle, np.inf), axis=0)[:_MOST_CANDIDATES]
+    ranks, columns = np.nonzero(np.take_along_axis(possible, places, axis=0))
+    return places[ranks, columns] + 1, columns
+
+
+def _refine(table: _Table, centres: Array, columns: Array) -> tuple[Array, Array]:
+    """Return the log alpha and the score of the minimum near each centre."""
+    logs, minima = centres.copy(), np.zeros(len(centres))
+    todo, step = np.arange(len(centres)), _FINE_STEP
+    for _ in range(_MOST_ZOOMS):
+        if not todo.size:
+            break
+        nodes = logs[todo] + step * _WINDOW[:, None]
+        distinct, where = np.unique(nodes, return_inverse=True)
+        values = table(distinct)[where.reshape(nodes.shape), columns[todo]]
+        offsets, minima[todo] = _WINDOW[np.argmin(values, axis=0)], values.min(axis=0)
+        with np.errstate(invalid="ignore"):
+            rise = values - minima[todo]
+            wobble = np.abs(_LAST_DIFFERENCE @ rise)
+        # A pole or a kink, as in a scorer such as accuracy, calls for a closer look instead.
+        smooth = wobble < 1e-7 * rise.max(axis=0) + 1e4 * EPS * np.abs(minima[todo])
+        smooth &= np.isfinite(wobble)
+        offsets[smooth], dip = _interpolate(rise[:, smooth], offsets[smooth])
+        minima[todo[smooth]] += dip
+        logs[todo] += step * offsets
+        todo, step = todo[~smooth], step / 4
+    return logs, minima
+
+
+def _interpolate(values: Array, start: Array) -> tuple[Array, Array]:
+    """Minimise the polynomial through each column by Newton's method, within a node of start."""
+    coef = _TO_POLYNOMIAL @ values
+    orders = np.arange(13)[:, None]
+    slope = (coef * orders)[1:]
+    curvature = (slope * orders[:-1])[1:]
+    x, low, high = start / 6, np.maximum(start - 1, -6) / 6, np.minimum(start + 1, 6) / 6
+    for _ in range(4):
+        powers = x**orders
+        bend = (curvature * powers[:-2]).sum(axis=0)
+        move = (slope * powers[:-1]).sum(axis=0) / np.where(bend > 0, bend, np.inf)
+        x = np.minimum(np.maximum(x - move, low), high)
+    return 6 * x, (coef * x**orders).sum(axis=0)
+
+
+def best_on_grid(scores: Array, alphas: Array) -> Minimum:
+    """Pick each column's first lowest score. NaN never wins."""
+    if np.isnan(scores).all(axis=0).any():
+        raise ValueError("The score is undefined (NaN) at every alpha, so none can be chosen.")
+    places = np.nanargmin(scores, axis=0)
+    return Minimum(alphas[places], scores[places, np.arange(scores.shape[1])])

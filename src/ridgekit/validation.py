@@ -1,0 +1,117 @@
+"""Checks on what callers pass in. Every public entry point runs them once."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from ridgekit.arrays import Array
+
+
+def is_sparse(value: Any) -> bool:
+    # Nobody holds a sparse matrix without having imported this slow module.
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and bool(sparse.issparse(value))
+
+
+def as_real(value: Any, name: str) -> Array:
+    """Return `value` as a NumPy array of real numbers, without a copy if it is one."""
+    if np.ma.isMaskedArray(value):
+        refuse_any(np.ma.getmaskarray(value), name, "has a masked value")
+    try:
+        array = np.asarray(value)
+        if array.dtype.kind in "OUS":
+            array = array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be a regular array of numbers: {error}") from None
+    if array.dtype.kind not in "fiub":
+        raise ValueError(f"{name} must hold real numbers, not {array.dtype}.")
+    return array
+
+
+def as_matrix(X: Any, name: str = "X") -> Array:
+    """Return `X` as a 2-D array or CSR matrix. Its values are checked as they are read."""
+    if is_sparse(X):
+        as_real(np.empty(0, X.dtype), name)
+        X = X.tocsr()
+    else:
+        X = as_real(X, name)
+    if X.ndim != 2:
+        hint = f" For a single column, pass {name}.reshape(-1, 1)." if X.ndim == 1 else ""
+        raise ValueError(f"{name} must have 2 dimensions (rows, columns), not {X.ndim}.{hint}")
+    if 0 in X.shape:
+        raise ValueError(f"{name} has no {'columns' if X.shape[0] else 'rows'}.")
+    return X
+
+
+def as_targets(y: Any, n_rows: int) -> Array:
+    """Return `y` with shape (n,) or (n, k)."""
+    if y is None:
+        raise ValueError("Fitting requires y to be passed, but the target y is None.")
+    y = as_real(y, "y")
+    if y.ndim not in (1, 2) or 0 in y.shape[1:]:
+        raise ValueError(f"y must have shape (rows,) or (rows, targets), not {y.shape}.")
+    require_length(y, "y", n_rows)
+    return y
+
+
+def as_weights(weights: Any, n_rows: int, name: str = "sample_weight") -> Array | None:
+    """Return finite, non-negative float64 weights with shape (n,), or None for none."""
+    if weights is None:
+        return None
+    weights = as_real(weights, name).astype(np.float64, copy=False)
+    if weights.ndim == 0:
+        weights = np.full(n_rows, weights)
+    if weights.ndim != 1:
+        raise ValueError(f"{name} must be 1D array or scalar, not of shape {weights.shape}.")
+    require_length(weights, name, n_rows)
+    require_finite(weights, name)
+    refuse_any(weights < 0, name, "has a negative value")
+    if not weights.any():
+        raise ValueError(f"{name} is zero in every row: at least one weight must be non-zero.")
+    return weights
+
+
+def as_alphas(alpha: Any, name: str = "alpha") -> Array:
+    """Return penalties as a 0-D or 1-D float64 array. Zero and infinity are valid."""
+    if alpha is None:
+        raise ValueError(f"{name} must be a number or an array of numbers, not None.")
+    alphas = as_real(alpha, name).astype(np.float64, copy=False)
+    if alphas.ndim > 1 or alphas.size == 0:
+        raise ValueError(f"{name} must be a number or a non-empty 1-D array of numbers.")
+    if not alphas.min() >= 0:
+        index = int(np.argmin(alphas >= 0))
+        place = f"{name}[{index}]" if alphas.ndim else name
+        raise ValueError(f"{place} == {alphas.flat[index]:g}, must be >= 0.0.")
+    return alphas
+
+
+def require_choice(value: Any, name: str, choices: tuple[Any, ...]) -> None:
+    if not (isinstance(value, str | None) and value in choices):
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def require_length(array: Array, name: str, n_rows: int) -> None:
+    if len(array) != n_rows:
+        raise ValueError(
+            f"X and {name} have inconsistent numbers of samples: "
+            f"X has {n_rows} rows and {name} has {len(array)}."
+        )
+
+
+def require_finite(array: Array, name: str, rows: Array | None = None) -> None:
+    """Name the first NaN or infinity. `rows` gives each row's number in the caller's data."""
+    bad = ~np.isfinite(array)
+    if bad.any():
+        problem = "contains NaN" if np.isnan(array[bad][0]) else "contains infinity"
+        refuse_any(bad, name, problem, rows)
+
+
+def refuse_any(bad: Array, name: str, problem: str, rows: Array | None = None) -> None:
+    """Raise a ValueError that names the first place where `bad` is true, if there is one."""
+    if bad.any():
+        row, *column = np.argwhere(np.atleast_1d(bad))[0]
+        place = f"row {row if rows is None else rows[row]}"
+        if column:
+            place += f", column {column[0]}"
+        raise ValueError(f"{name} {problem} at {place} (counting from 0).")

@@ -1,0 +1,58 @@
+"""Generated problems, and other people's data where it is at hand."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared"
+DIABETES = ROOT / "examples" / "diabetes.csv"
+
+
+def problem(seed, n, p, k=None, noise=1.0):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((n, p)) * rng.uniform(0.5, 2, p) + rng.uniform(-2, 2, p)
+    shape = () if k is None else (k,)
+    y = X @ rng.standard_normal((p, *shape)) + 3 + noise * rng.standard_normal((n, *shape))
+    return X, y
+
+
+def weights(seed, n):
+    return np.random.default_rng(seed + 1000).uniform(0.2, 3, n)
+
+
+def conditioned(seed, n, p, cond):
+    """Columns of like size whose centred singular values fall from 1 to 1/cond."""
+    rng = np.random.default_rng(seed)
+    r = min(n - 1, p)
+    A = rng.standard_normal((n, r))
+    U, V = np.linalg.qr(A - A.mean(axis=0))[0], np.linalg.qr(rng.standard_normal((p, r)))[0]
+    X = U * np.geomspace(1, 1 / cond, r) @ V.T
+    return X, X @ rng.standard_normal(p) + rng.standard_normal(n) / cond
+
+
+def shared(name):
+    if not SHARED.is_dir():
+        pytest.skip("the reference data in ../shared is absent")
+    return SHARED / name
+
+
+def reference(name):
+    return json.loads(shared(f"reference/{name}.json").read_text())
+
+
+def table(name):
+    return pd.read_csv(shared(f"data/{name}"), float_precision="round_trip")
+
+
+def load_case(case):
+    """Return the X and y that a reference case describes."""
+    frame = table(case["data"]).dropna(subset=case["target"])
+    if case.get("rows") == "train == 1":
+        frame = frame[frame.train == 1]
+    for name in {"League", "Division", "NewLeague"} & set(frame):
+        frame = frame.join(pd.get_dummies(frame[name]).add_prefix(name))
+    return frame[case["features"]].to_numpy(float), frame[case["target"]].to_numpy(float)
