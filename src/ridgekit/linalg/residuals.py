@@ -55,11 +55,10 @@ class CompensatedResiduals:
         """Return [X 1]'W(Y - [X 1] coef), with X and Y taken about the origin."""
         size = self.norms @ np.abs(coef) + np.linalg.norm(self.Y, axis=0)
         coarse, rest = _split(coef, _grid(size) / self.norms[:, None])
-        fitted = self.X @ coarse
-        exact = self.Y - fitted
-        lost = exact - self.Y
-        small = (self.Y - (exact - lost)) - (fitted + lost)  # Knuth's two-sum
+        exact, small = _two_sum(self.Y, -(self.X @ coarse))
         small += self.Y_rest - self.X @ rest - self.X_rest @ coef
+        # The two parts can cancel, and X'small is only as good as float64.
+        exact, small = _two_sum(exact, small)
         exact, small = self.weights * exact, self.weights * small
         R, R_rest = _split(exact, _grid(np.linalg.norm(exact, axis=0)))
         return self.X.T @ R + (self.X.T @ (R_rest + small) + self.X_rest.T @ (exact + small))
@@ -71,6 +70,13 @@ def exact_intercept(centre: Centre, coef: Array, last_step: Array) -> Array:
     terms = [-x[:, None] * half for x in _halves(centre.x_origin) for half in halves]
     terms += [centre.y_origin, coef[-1], last_step[-1], -centre.x_origin @ last_step[:-1]]
     return np.array([math.fsum(column) for column in np.vstack(terms).T.tolist()])
+
+
+def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
+    """Return the rounded sum and its rounding error (Knuth)."""
+    total = a + b
+    share = total - a
+    return total, (a - (total - share)) + (b - share)
 
 
 def _grid(size: Array) -> Array:

@@ -51,9 +51,13 @@ def _from_spectrum(rows: Rows, alphas: Array) -> Solution:
     spectrum = decompose(rows, float(alphas.min()))
     coef = spectrum.coef(alphas)
     solution = Solution(coef, spectrum.centre.intercept(coef), spectrum.route)
-    if rows.is_wide or not is_small(rows) or not spectrum.rank or alphas.max() > 1 / SMALLEST:
+    if rows.is_wide or not spectrum.rank or alphas.max() > 1 / SMALLEST:
         return solution
-    # On small data a correction is nearly free, and gives each coefficient its own digits.
+    # A correction gives each coefficient its own digits. It costs a pass over the rows, so large
+    # data gets it only where the spectrum needed care.
+    small = is_small(rows)
+    if spectrum.noise and not small:
+        return solution
     basis = spectrum.V / spectrum.scale[:, None]
     ridge = spectrum.scale[:, None] ** 2 * alphas
 
@@ -64,6 +68,6 @@ def _from_spectrum(rows: Rows, alphas: Array) -> Solution:
     norms = np.sqrt(squares + ridge.min(axis=1))[:, None]
     equations = NormalEquations(rows, spectrum.centre, ridge, norms, inverse)
     noise = inverse(probes(rows.p) * norms * EPS, alphas.min())
-    if spectrum.error(float(alphas.min())) < 1e-13 and equations.is_accurate(coef, noise):
+    if small and spectrum.error(float(alphas.min())) < 1e-13 and equations.is_accurate(coef, noise):
         return solution
     return equations.refine(coef, spectrum.route, 0.0) or solution
