@@ -8,6 +8,7 @@ import numpy as np
 Array: TypeAlias = Any
 
 EPS = float(np.finfo(np.float64).eps)
+SINGLE_EPS = float(np.finfo(np.float32).eps)
 
 
 def namespace(array: Array) -> Any:

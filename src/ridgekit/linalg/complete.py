@@ -8,6 +8,7 @@ import numpy as np
 from ridgekit.arrays import EPS, Array
 from ridgekit.linalg.spectrum import RANK_TOLERANCE, LeftVectors
 from ridgekit.linalg.svd import graded_svd
+from ridgekit.linalg.threads import blocks
 
 # Below this, 1 - h is the square of a rounding error: least squares interpolates the row.
 _INTERPOLATED = 1e-22
@@ -39,16 +40,23 @@ class Contrasts:
         if self.reflector is None:
             return A
         result = np.delete(A, self.pivot, axis=0)
-        result -= np.outer(np.delete(self.reflector, self.pivot), self.reflector @ A)
-        return result
+        return _less_outer(result, np.delete(self.reflector, self.pivot), self.reflector @ A)
 
     def expand(self, A: Array) -> Array:
         """Return NA."""
         if self.reflector is None:
             return A
         result = np.insert(A, self.pivot, 0.0, axis=0)
-        result -= np.outer(self.reflector, self.reflector @ result)
-        return result
+        return _less_outer(result, self.reflector, self.reflector @ result)
+
+
+def _less_outer(A: Array, u: Array, v: Array) -> Array:
+    """Subtract uv' from A in place, a few rows at a time so that the product stays in cache."""
+    if not A.flags.c_contiguous and A.flags.f_contiguous:
+        return _less_outer(A.T, v, u).T
+    for part in blocks(range(len(A)), max(2**15 // max(len(v), 1), 1)):
+        A[part] -= u[part, None] * v
+    return A
 
 
 class Complete(NamedTuple):

@@ -7,7 +7,7 @@ import numpy as np
 
 from ridgekit.arrays import Array
 from ridgekit.linalg.rows import LARGEST, SMALLEST, Rows
-from ridgekit.linalg.threads import map_spans
+from ridgekit.linalg.threads import dot, map_spans
 
 # Past this cancellation in centring, the pass is repeated about the true mean.
 _MOST_CANCELLATION = 64.0
@@ -107,24 +107,30 @@ def _one_pass(rows: Rows, x_origin: Array, y_origin: Array, single: bool) -> Cro
         total: list[Array] = []
         for _, X, Y, root in rows.blocks(span, x_origin, y_origin):
             # The thin products go first: they draw the block into cache at full speed.
-            terms = [X.T @ Y, root @ X, root @ Y, _squares(Y), np.array(root @ root)]
+            terms = [
+                dot(X.T, Y),
+                _column_sums(X, root, rows.weights is None),
+                dot(root, Y),
+                _squares(Y),
+                np.array(root.dot(root)),
+            ]
             if single:
                 narrow = X.astype(np.float32)
                 xx = narrow.T @ narrow
                 if rows.standardize:
                     terms.append(_squares(X))
             else:
-                xx = X.T @ X
-            if total:
-                _add(total, [xx, *terms])
-            else:
-                total = [xx.astype(np.float64, copy=False), *terms]
+                xx = dot(X.T, X)
+            total = _add(total, [xx, *terms]) if total else [xx, *terms]
+            del xx
         return total
 
     p, k = rows.p, rows.k
-    parts = map_spans(sums, rows.n, p + k, keeps=(1 if single else 2) * p * (p + k))
-    xx, xy, x_sum, y_sum, yy, weight, *exact_diagonal = reduce(_add, parts)
-    weight = float(weight)
+    keeps = (1 if single else 2) * p * (p + k)
+    xx, xy, x_sum, y_sum, yy, weight, *exact_diagonal = reduce(
+        _add, map_spans(sums, rows.n, p + k, keeps)
+    )
+    xx, weight = xx.astype(np.float64, copy=False), float(weight)
     if exact_diagonal:
         np.fill_diagonal(xx, exact_diagonal[0])
     if not rows.fit_intercept:
@@ -140,8 +146,15 @@ def _one_pass(rows: Rows, x_origin: Array, y_origin: Array, single: bool) -> Cro
     return CrossProducts(centre, xx, xy, yy, cancellation)
 
 
+def _column_sums(X: Array, root: Array, unweighted: bool) -> Array:
+    if unweighted and X.flags.c_contiguous and len(X) % 16 == 0:
+        # The BLAS adds long rows faster than short ones.
+        return dot(root[: len(X) // 16], X.reshape(len(X) // 16, -1)).reshape(16, -1).sum(axis=0)
+    return dot(root, X)
+
+
 def _squares(block: Array) -> Array:
-    return block[:, 0] @ block if block.shape[1] == 1 else np.einsum("ij,ij->j", block, block)
+    return dot(block[:, 0], block) if block.shape[1] == 1 else np.einsum("ij,ij->j", block, block)
 
 
 def _add(total: list[Array], terms: list[Array]) -> list[Array]:

@@ -10,7 +10,7 @@ from ridgekit.arrays import Array
 from ridgekit.linalg.complete import Contrasts
 from ridgekit.linalg.cross_products import Centre, column_scales
 from ridgekit.linalg.rows import LARGEST, SMALLEST, Rows
-from ridgekit.linalg.threads import blocks, map_spans
+from ridgekit.linalg.threads import blocks, dot, map_spans
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +37,9 @@ class OuterProducts:
         dual = self.contrasts.expand(dual) * rows.root_weights()[:, None]
 
         def product(span: range) -> Array:
-            return np.vstack([X.T @ dual for _, X in _columns(rows, self.centre.x_origin, span)])
+            return np.vstack(
+                [dot(X.T, dual) for _, X in _columns(rows, self.centre.x_origin, span)]
+            )
 
         return np.vstack(map_spans(product, rows.p, rows.n)) / self.scale[:, None]
 
@@ -70,8 +72,7 @@ def outer_products(rows: Rows) -> OuterProducts:
 
 def _origin(rows: Rows) -> tuple[Array, Array]:
     if rows.weights is None or not rows.fit_intercept:
-        # The offsets of all columns add up in XX', so fewer are harmless than in X'X.
-        return rows.origin(harmless=1.0)
+        return rows.origin()
     # One heavy row can hold the weighted mean far from the others.
     heaviest = int(np.argmax(rows.weights))
     x = rows.x(slice(heaviest, heaviest + 1))[0].astype(np.float64)
@@ -105,7 +106,7 @@ def _one_pass(rows: Rows) -> OuterProducts:
     centre = Centre(x_origin, x_offset, y_origin, share @ Y, weight)
     contrasts = Contrasts.of(root if rows.fit_intercept else None)
     mass = float(root @ xx @ root) / weight * rows.fit_intercept
-    xx = contrasts.reduce(contrasts.reduce(xx).T)
+    xx = contrasts.reduce(contrasts.reduce(xx).T).T
     scale = np.ones(rows.p)
     if np.isfinite(squares).all() and (rows.standardize or xx.trace() <= SMALLEST**2):
         _, scale = column_scales(rows, squares, weight)

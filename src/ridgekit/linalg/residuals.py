@@ -7,7 +7,7 @@ import numpy as np
 from ridgekit.arrays import Array
 from ridgekit.linalg.cross_products import Centre
 from ridgekit.linalg.rows import Rows
-from ridgekit.linalg.threads import map_spans
+from ridgekit.linalg.threads import dot, map_spans
 
 
 def residual_products(
@@ -26,9 +26,9 @@ def residual_products(
     def sums(span: range) -> Array:
         total = np.zeros((rows.p + 2, coef.shape[1]))
         for _, X, Y, root in rows.blocks(span, centre.x_origin, centre.y_origin):
-            R = root[:, None] * offset - X @ coef
+            R = root[:, None] * offset - dot(X, coef)
             R[:, :k] += Y
-            total[:-2] += X.T @ R
+            total[:-2] += dot(X.T, R)
             total[-2] += root @ R
             total[-1] += np.einsum("ij,ij->j", R, R)
         return total

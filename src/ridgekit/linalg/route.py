@@ -10,6 +10,7 @@ from ridgekit.linalg.refine import NormalEquations, Solution, is_small
 from ridgekit.linalg.rows import SMALLEST, Rows
 from ridgekit.linalg.single_alpha import solve_dual, solve_primal
 from ridgekit.linalg.spectrum import TOLERANCE, Spectrum
+from ridgekit.linalg.tiny import solve_tiny
 
 
 def decompose(rows: Rows, least_alpha: float = 0.0) -> Spectrum:
@@ -38,7 +39,7 @@ def solve(rows: Rows, alphas: Array) -> Solution:
         else:
             if _single_pays(rows):
                 solution = solve_primal(rows, alpha, single=True)
-            solution = solution or solve_primal(rows, alpha)
+            solution = solution or solve_tiny(rows, alpha) or solve_primal(rows, alpha)
     return solution or _from_spectrum(rows, alphas[:1] if shared else alphas)
 
 

@@ -13,7 +13,7 @@ from ridgekit.linalg.threads import blocks
 # Squares of values between these limits, and their sums, stay well inside float64.
 LARGEST, SMALLEST = 1e140, 1e-140
 
-_BLOCK_ELEMENTS = 2**18
+_BLOCK_ELEMENTS = 2**19
 _SAMPLE_ROWS = 64
 
 
@@ -74,7 +74,8 @@ class Rows:
     @property
     def block_rows(self) -> int:
         """Enough rows to keep the BLAS busy, and few enough to stay in cache."""
-        return max(_BLOCK_ELEMENTS // max(self.p + self.k, 8), min(1024, max(self.n // 32, 256)))
+        size = max(_BLOCK_ELEMENTS // max(self.p + self.k, 8), min(1024, max(self.n // 32, 256)))
+        return size - size % 16
 
     def take(self, positions: Array) -> "Rows":
         """Return a subset of the rows, without copying them."""
@@ -107,11 +108,11 @@ class Rows:
                 return slice(first, last + 1)
         return numbers
 
-    def origin(self, harmless: float = 4.0) -> tuple[Array, Array]:
+    def origin(self) -> tuple[Array, Array]:
         """Choose points near the means of X and Y, to subtract before multiplying.
 
         A constant column is its own origin, exactly. X's origin is zero, which saves a copy,
-        when no squared mean exceeds `harmless` times the variance.
+        when the means are small beside the spreads.
         """
         if not self.fit_intercept:
             return np.zeros(self.p), np.zeros(self.k)
@@ -121,7 +122,10 @@ class Rows:
         X, Y = self.x(sample).astype(np.float64), self.y(sample).astype(np.float64)
         x, y = X[0] + (X - X[0]).mean(axis=0), Y[0] + (Y - Y[0]).mean(axis=0)
         X -= x
-        if (x * x * len(X) <= harmless * np.einsum("ij,ij->j", X, X)).all():
+        means, variances = x * x, np.einsum("ij,ij->j", X, X) / len(X)
+        # The means of all columns add up in XX', so wide data tolerates less.
+        together = not self.is_wide or 4 * means.sum() <= variances.sum()
+        if together and (means <= 4 * variances).all():
             x[:] = 0
         return x, y
 
@@ -175,4 +179,5 @@ class Rows:
 
 
 def _blas_ready(X: Array) -> bool:
-    return bool(X.dtype == np.float64 and 8 in X.strides and min(X.strides) > 0)
+    in_place = X.flags.forc or (X.shape[1] > 64 and 8 in X.strides and min(X.strides) > 0)
+    return bool(X.dtype == np.float64 and in_place)

@@ -5,7 +5,7 @@ Each returns None when it cannot vouch for its digits.
 
 import numpy as np
 
-from ridgekit.arrays import EPS, Array
+from ridgekit.arrays import EPS, SINGLE_EPS, Array
 from ridgekit.linalg.cholesky import PROBES, Cholesky, probes
 from ridgekit.linalg.cross_products import column_scales, cross_products
 from ridgekit.linalg.outer_products import outer_products
@@ -13,7 +13,6 @@ from ridgekit.linalg.refine import GOAL, MOST_STEPS, NormalEquations, Solution, 
 from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.spectrum import ROUGH
 
-_SINGLE_EPS = float(np.finfo(np.float32).eps)
 # Past this error in a float32 solve, the corrections would cost more than a float64 product.
 _SINGLE_ROUGH = 0.02
 
@@ -30,7 +29,7 @@ def solve_primal(rows: Rows, alpha: float, *, single: bool = False) -> Solution 
     if not (cholesky := Cholesky.of(products.xx, ridge)):
         return None
     norms = cholesky.norms[:, None]
-    rounding = (_SINGLE_EPS if single else EPS) * products.cancellation
+    rounding = (SINGLE_EPS if single else EPS) * products.cancellation
     shaken = probes(rows.p) * (rounding * cholesky.norms * varies)[:, None]
     solved = cholesky.solve(np.concatenate((products.xy, shaken), axis=1))
     coef, noise = solved[:, :-PROBES], solved[:, -PROBES:]

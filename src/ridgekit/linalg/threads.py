@@ -16,6 +16,8 @@ import numpy as np
 import scipy.linalg  # noqa: F401  Its BLAS must be loaded before the controller looks for it.
 from threadpoolctl import ThreadpoolController
 
+from ridgekit.arrays import Array
+
 T = TypeVar("T")
 
 # Below this many array elements per thread, starting the thread costs more than it saves.
@@ -107,3 +109,13 @@ def blocks(span: range, size: int) -> Iterator[slice]:
     """Cut `span` into slices of at most `size`."""
     for start in range(span.start, span.stop, size):
         yield slice(start, min(start + size, span.stop))
+
+
+def dot(a: Array, b: Array) -> Array:
+    """Return a @ b, and let other threads run meanwhile.
+
+    `@` keeps the GIL when its result has 500 entries or fewer. `np.dot` never does, but it
+    copies an operand that is not contiguous.
+    """
+    small = (a.size // a.shape[-1]) * (b.size // b.shape[0]) <= 500 if a.size else False
+    return a.dot(b) if small and a.flags.forc and b.flags.forc else a @ b

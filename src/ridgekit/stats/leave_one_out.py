@@ -8,6 +8,7 @@ import numpy as np
 
 from ridgekit.arrays import Array, namespace
 from ridgekit.linalg.leverage import isolate, left_blocks
+from ridgekit.linalg.many_rows import press
 from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.spectrum import LeftVectors, Spectrum
 from ridgekit.linalg.threads import blocks, map_spans
@@ -108,7 +109,10 @@ def _take(left: LeftVectors, chosen: Array) -> LeftVectors:
 
 def score(rows: Rows, spectrum: Spectrum, alphas: Array) -> Array:
     """Return the mean of w times the squared held-out residual, with shape (m, k)."""
-    return sum(visit(rows, spectrum, alphas, HeldOut.squared_errors)) / rows.n
+    total = press(rows, spectrum, alphas)
+    if total is None:
+        total = sum(visit(rows, spectrum, alphas, HeldOut.squared_errors))
+    return total / rows.n
 
 
 def errors(rows: Rows, spectrum: Spectrum, alphas: Array) -> Array:

@@ -1,0 +1,1 @@
+"""Time ridgekit beside its peers. Run `make bench`."""

@@ -1,0 +1,43 @@
+"""Run the races whose names contain any of the given words, or all of them."""
+
+import sys
+
+from benchmarks import dense, harness
+
+RACES = {**dense.RACES}
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds >= 0.01 else f"{seconds * 1e6:.0f} µs"
+
+
+def report(name: str, race: harness.Race) -> bool:
+    """Run and print one race. Return whether every peer agreed with us."""
+    result = harness.run(race)
+    ours = result.seconds["ridgekit"]
+    ratio = min(result.seconds[peer] for peer in race.peers) / ours
+    print(
+        f"{name}: {_duration(ours)}, {ratio:.2f}x the fastest peer "
+        f"(target {race.target:g}x, {'met' if ratio >= race.target else 'SHORT'}), "
+        f"peak {result.peak_bytes / 1e6:.1f} MB = {result.peak_bytes / race.nbytes:.0%} of the input"
+    )
+    for peer, seconds in sorted(result.seconds.items(), key=lambda item: item[1]):
+        if peer != "ridgekit":
+            line = f"    {peer:<16}{_duration(seconds):>10}{seconds / ours:>9.2f}x"
+            if (gap := result.gaps.get(peer)) is not None:
+                line += f"   gap {gap:.1e}{'' if gap <= race.tolerance else '  DISAGREES'}"
+            print(line, flush=True)
+    return all(gap <= race.tolerance for gap in result.gaps.values())
+
+
+def main(words: list[str]) -> None:
+    chosen = [name for name in RACES if not words or any(word in name for word in words)]
+    if not chosen:
+        sys.exit("No race matches. The races are:\n  " + "\n  ".join(RACES))
+    agreed = [report(name, RACES[name]()) for name in chosen]
+    if not all(agreed):
+        sys.exit("Some answers disagree.")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

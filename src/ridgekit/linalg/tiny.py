@@ -1,0 +1,55 @@
+"""One alpha on a few thousand numbers, where each NumPy call costs more than its arithmetic."""
+
+import numpy as np
+from scipy.linalg import lapack
+
+from ridgekit.arrays import EPS
+from ridgekit.linalg.refine import GOAL, Solution
+from ridgekit.linalg.rows import SMALLEST, Rows
+
+_MOST_ELEMENTS, _MOST_COLUMNS = 2**15, 32
+
+
+@np.errstate(all="ignore")
+def solve_tiny(rows: Rows, alpha: float) -> Solution | None:
+    """Solve the normal equations of [1 X], or return None if they may have lost digits.
+
+    Anything unusual, NaN included, fails the test of accuracy and takes the general route.
+    """
+    X, Y = rows.X, rows.Y
+    (n, p), k = X.shape, Y.shape[1]
+    plain = type(X) is np.ndarray and rows.index is None and not rows.standardize
+    if not plain or p > _MOST_COLUMNS or n * (p + k) > _MOST_ELEMENTS:
+        return None
+    free = int(rows.fit_intercept)
+    size = free + p
+    A = np.empty((size + k, n))
+    A[:free], A[free:size], A[size:] = 0.0, X.T, Y.T
+    if free:
+        origin = A[:, :1].copy()
+        origin[0] = -1.0
+        A -= origin
+    if rows.weights is not None:
+        A *= np.sqrt(rows.weights)
+    gram = A.dot(A.T)
+    diagonal = gram.ravel()[:: size + k + 1]
+    diagonal[free:size] += alpha
+    factor, coef, info = lapack.dposv(gram[:size, :size], gram[:size, size:])
+    if info:
+        return None
+    norms = np.sqrt(diagonal)
+    inverse = lapack.dpotrs(factor, np.eye(size))[0]
+    if free:
+        # Row 0 becomes the intercept at zero, not at the origin.
+        shift = origin[:size, 0]
+        slopes = coef.copy()
+        coef[0], inverse[0] = origin[size:, 0] - shift.dot(coef), shift.dot(inverse)
+    else:
+        slopes = coef
+    # Each product errs by about eps times the norms of its two columns.
+    squares = diagonal[:size]
+    shaken = np.sqrt(squares.dot(slopes * slopes)) + norms[size:]
+    errors = np.sqrt((inverse * inverse).dot(squares))[:, None] * (shaken * (EPS / GOAL))
+    if not ((errors + SMALLEST < np.abs(coef)).all() and diagonal.min() > SMALLEST):
+        return None
+    return Solution(coef[free:], coef[0] * free, "cholesky")
