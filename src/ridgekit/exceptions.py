@@ -1,4 +1,4 @@
-"""The warning that ridgekit gives."""
+"""ridgekit's own warning and error."""
 
 import inspect
 import warnings
@@ -6,6 +6,10 @@ import warnings
 
 class RidgeWarning(UserWarning):
     """The result is what was asked for, but it is likely to mislead."""
+
+
+class Undefined(ValueError):
+    """The quantity asked for does not exist for these data."""
 
 
 def warn(message: str) -> None:

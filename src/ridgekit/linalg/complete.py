@@ -7,7 +7,7 @@ import numpy as np
 
 from ridgekit.arrays import EPS, Array
 from ridgekit.linalg.spectrum import RANK_TOLERANCE, LeftVectors
-from ridgekit.linalg.svd import graded_svd
+from ridgekit.linalg.svd import graded_svd, is_real
 from ridgekit.linalg.threads import blocks
 
 # Below this, 1 - h is the square of a rounding error: least squares interpolates the row.
@@ -71,10 +71,7 @@ def complete_svd(A: Array, Y: Array, contrasts: Contrasts) -> Complete:
     """Decompose weighted, centred rows A that are held in memory, and project Y on them."""
     A, Y = contrasts.reduce(A), contrasts.reduce(Y)
     U, d, V = graded_svd(A, complete=True)
-    norms = np.linalg.norm(A, axis=0)
-    real = d > RANK_TOLERANCE * np.linalg.norm(V * norms[:, None], axis=0)
-    # A singular vector that lies in zero columns has nothing to be measured against.
-    real &= d > RANK_TOLERANCE * norms.min(initial=np.inf, where=norms > 0)
+    real = is_real(d, V, np.linalg.norm(A, axis=0), RANK_TOLERANCE)
     in_range = np.zeros(U.shape[1], dtype=bool)
     in_range[: len(d)] = real
     z, U = U.T @ Y, contrasts.expand(U)

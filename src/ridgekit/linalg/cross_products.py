@@ -97,9 +97,7 @@ def column_scales(rows: Rows, squares: Array, weight: float) -> tuple[Array, Arr
     count = np.count_nonzero(varies)
     if count < rows.p and (rows.standardize or not count):
         rows.refuse_underflow(np.flatnonzero(~varies))
-    if rows.standardize:
-        return varies, np.sqrt(np.where(varies, squares / weight, 1.0))
-    return varies, np.ones(rows.p)
+    return varies, rows.scales(squares, weight)
 
 
 def _one_pass(rows: Rows, x_origin: Array, y_origin: Array, single: bool) -> CrossProducts:

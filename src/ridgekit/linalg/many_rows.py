@@ -20,10 +20,10 @@ _TOLERANCE = 1e-10
 def press(rows: Rows, spectrum: Spectrum, alphas: Array) -> Array | None:
     """Return Σ(e/(1 - h))², (m, k), or None where this is no faster or too rough."""
     n, k, m = rows.n, rows.k, len(alphas)
-    if spectrum.route != "gram-eigh" or spectrum.rank < _LEAST_RANK or k > _MOST_TARGETS:
+    if not spectrum.noise or rows.is_wide or spectrum.rank < _LEAST_RANK or k > _MOST_TARGETS:
         return None
     centre, products = spectrum.centre, cross_products(rows)
-    basis = spectrum.V / spectrum.d / spectrum.scale[:, None]
+    basis = spectrum.whitened
     inflation = products.cancellation * (products.xx.diagonal() @ basis**2).mean()
     rounding = 4 * SINGLE_EPS * inflation**0.5
     if 5 * rounding * spectrum.rank / n**1.5 > _TOLERANCE:

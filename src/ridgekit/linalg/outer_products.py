@@ -95,7 +95,8 @@ def _one_pass(rows: Rows) -> OuterProducts:
             if rows.standardize:
                 X = X - x_offset[part]
                 squares[part] = np.einsum("i,ij,ij->j", weights, X, X)
-                X /= np.sqrt(np.where(squares[part] > SMALLEST**2, squares[part] / weight, 1.0))
+            if rows.is_scaled:
+                X = X / rows.scales(squares[part], weight, part)
             total = X @ X.T if total is None else np.add(total, X @ X.T, out=total)
         return total
 
@@ -107,7 +108,7 @@ def _one_pass(rows: Rows) -> OuterProducts:
     contrasts = Contrasts.of(root if rows.fit_intercept else None)
     mass = float(root @ xx @ root) / weight * rows.fit_intercept
     xx = contrasts.reduce(contrasts.reduce(xx).T).T
-    scale = np.ones(rows.p)
+    scale = rows.scales(squares, weight)
     if np.isfinite(squares).all() and (rows.standardize or xx.trace() <= SMALLEST**2):
         _, scale = column_scales(rows, squares, weight)
     elif rows.standardize:
@@ -119,7 +120,7 @@ def _one_pass(rows: Rows) -> OuterProducts:
 def _columns(rows: Rows, origin: Array, span: range) -> Iterator[tuple[slice, Array]]:
     """Yield float64 blocks of columns less the origin. Each is valid until the next."""
     shifted = origin.any()
-    copies = shifted or rows.standardize or rows.index is not None or rows.X.dtype != np.float64
+    copies = shifted or rows.is_scaled or rows.index is not None or rows.X.dtype != np.float64
     in_place = isinstance(rows.X, np.ndarray) and not copies
     size = len(span) if in_place else min(max(2**18 // rows.n, 2048), len(span))
     buffer = None

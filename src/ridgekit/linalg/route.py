@@ -6,6 +6,7 @@ from ridgekit.arrays import EPS, Array
 from ridgekit.linalg import tall, wide
 from ridgekit.linalg.cholesky import probes
 from ridgekit.linalg.cross_products import cross_products
+from ridgekit.linalg.generalised import generalise
 from ridgekit.linalg.refine import NormalEquations, Solution, is_small
 from ridgekit.linalg.rows import SMALLEST, Rows
 from ridgekit.linalg.single_alpha import solve_dual, solve_primal
@@ -19,6 +20,16 @@ def decompose(rows: Rows, least_alpha: float = 0.0) -> Spectrum:
     Below that it is still accurate to `ROUGH`, so a search can start from infinity and ask
     again once it knows its alpha. No decomposition is repeated.
     """
+    if rows.penalty is None or rows.penalty.is_scaling:
+        return standard_spectrum(rows, least_alpha)
+    if "generalised" not in rows.cache:
+        rows.cache["generalised"] = generalise(standard_spectrum(rows), rows.penalty)
+    spectrum: Spectrum = rows.cache["generalised"]
+    return spectrum
+
+
+def standard_spectrum(rows: Rows, least_alpha: float = 0.0) -> Spectrum:
+    """Decompose the scaled columns, whatever else the penalty asks for."""
     routes = wide if rows.is_wide else tall
     if "spectrum" not in rows.cache:
         rows.cache["spectrum"] = routes.fast_spectrum(rows)
@@ -33,7 +44,10 @@ def solve(rows: Rows, alphas: Array) -> Solution:
     alpha = float(alphas[0])
     shared = len(alphas) == 1 or bool((alphas == alpha).all())
     solution = None
-    if shared and alpha < 1 / SMALLEST and "spectrum" not in rows.cache:
+    diagonal = not rows.is_generalised or (
+        rows.penalty and rows.penalty.root is None and not rows.is_wide
+    )
+    if shared and diagonal and alpha < 1 / SMALLEST and "spectrum" not in rows.cache:
         if rows.is_wide:
             solution = solve_dual(rows, alpha)
         else:
@@ -52,7 +66,7 @@ def _from_spectrum(rows: Rows, alphas: Array) -> Solution:
     spectrum = decompose(rows, float(alphas.min()))
     coef = spectrum.coef(alphas)
     solution = Solution(coef, spectrum.centre.intercept(coef), spectrum.route)
-    if rows.is_wide or not spectrum.rank or alphas.max() > 1 / SMALLEST:
+    if rows.is_wide or rows.is_generalised or not spectrum.rank or alphas.max() > 1 / SMALLEST:
         return solution
     # A correction gives each coefficient its own digits. It costs a pass over the rows, so large
     # data gets it only where the spectrum needed care.

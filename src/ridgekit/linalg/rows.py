@@ -8,6 +8,7 @@ import numpy as np
 
 from ridgekit import validation
 from ridgekit.arrays import Array
+from ridgekit.linalg.penalty import Penalty
 from ridgekit.linalg.threads import blocks
 
 # Squares of values between these limits, and their sums, stay well inside float64.
@@ -44,15 +45,22 @@ class Rows:
     index: Array | None = None
     fit_intercept: bool = True
     standardize: bool = False
+    penalty: Penalty | None = None
     cache: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of(
-        cls, X: Array, y: Array, weights: Array | None, fit_intercept: bool, standardize: bool
+        cls,
+        X: Array,
+        y: Array,
+        weights: Array | None,
+        fit_intercept: bool,
+        standardize: bool,
+        penalty: Penalty | None = None,
     ) -> "Rows":
         """Wrap validated arrays, leaving out the rows of zero weight."""
         Y = y[:, None] if y.ndim == 1 else y
-        rows = cls(X, Y, weights, None, bool(fit_intercept), bool(standardize))
+        rows = cls(X, Y, weights, None, bool(fit_intercept), bool(standardize), penalty)
         return rows if weights is None or weights.all() else rows.take(np.flatnonzero(weights))
 
     @property
@@ -72,6 +80,29 @@ class Rows:
         return self.n - self.fit_intercept <= self.p
 
     @property
+    def is_scaled(self) -> bool:
+        return self.standardize or self.penalty is not None
+
+    @property
+    def is_generalised(self) -> bool:
+        return self.penalty is not None and not self.penalty.is_scaling
+
+    def scales(self, squares: Array, weight: float, columns: slice = slice(None)) -> Array:
+        """Return what `columns` are divided by, given their centred sums of squares."""
+        scale = np.ones(len(squares))
+        if self.standardize:
+            wanted = squares > SMALLEST**2
+            if self.penalty is not None and self.penalty.raw is not None:
+                wanted &= ~self.penalty.raw[columns]
+            np.sqrt(squares / weight, out=scale, where=wanted)
+        return scale if self.penalty is None else scale * self.penalty.stretch[columns]
+
+    def with_scales(self, scale: Array) -> "Rows":
+        """Return the same problem with its scales fixed, so that subsets share them."""
+        penalty = self.penalty or Penalty.of_factors(np.ones(self.p))
+        return replace(self, standardize=False, penalty=replace(penalty, stretch=scale))
+
+    @property
     def block_rows(self) -> int:
         """Enough rows to keep the BLAS busy, and few enough to stay in cache."""
         size = max(_BLOCK_ELEMENTS // max(self.p + self.k, 8), min(1024, max(self.n // 32, 256)))
@@ -80,7 +111,7 @@ class Rows:
     def take(self, positions: Array) -> "Rows":
         """Return a subset of the rows, without copying them."""
         weights = None if self.weights is None else self.weights[positions]
-        return replace(self, weights=weights, index=self._numbers(positions))
+        return replace(self, weights=weights, index=self.numbers(positions))
 
     def x(self, positions: Any = slice(None), columns: slice = slice(None)) -> Array:
         """Return dense rows of X as stored: often a view of the caller's array."""
@@ -96,11 +127,12 @@ class Rows:
             return np.broadcast_to(1.0, self.n)[positions].copy()
         return np.sqrt(self.weights[positions])
 
-    def _numbers(self, positions: Any) -> Any:
+    def numbers(self, positions: Any) -> Any:
+        """Return the rows' numbers in the caller's data."""
         return positions if self.index is None else self.index[positions]
 
     def _source(self, positions: Any) -> Any:
-        numbers = self._numbers(positions)
+        numbers = self.numbers(positions)
         # A run of consecutive rows, as in an unshuffled fold, is read in place.
         if isinstance(numbers, np.ndarray) and len(numbers) > 1:
             first, last = numbers[0], numbers[-1]
@@ -155,7 +187,7 @@ class Rows:
 
     def refuse_values(self) -> NoReturn:
         """Explain why a product of these rows was not finite. Only then are they scanned."""
-        numbers = self._numbers(np.arange(self.n))
+        numbers = self.numbers(np.arange(self.n))
         for name, read in (("X", self.x), ("y", self.y)):
             for part in blocks(range(self.n), self.block_rows):
                 values = read(part).astype(np.float64)

@@ -26,6 +26,8 @@ def solve_primal(rows: Rows, alpha: float, *, single: bool = False) -> Solution 
     varies, scale = column_scales(rows, squares, centre.weight)
     # A constant column has zero products, so any positive diagonal gives it exactly 0.
     ridge = np.where(varies, alpha * scale * scale, alpha or 1.0)
+    if rows.penalty is not None:
+        ridge[varies & rows.penalty.null.any(axis=1)] = 0
     if not (cholesky := Cholesky.of(products.xx, ridge)):
         return None
     norms = cholesky.norms[:, None]

@@ -3,7 +3,7 @@
 X̃ is X centred, with rows multiplied by √w and columns divided by their scales.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
@@ -23,6 +23,9 @@ class Directions(Protocol):
 
     def __matmul__(self, other: Array) -> Array: ...
 
+    @property
+    def T(self) -> "Directions": ...
+
 
 class LeftVectors(NamedTuple):
     """Rows of U, and of what least squares leaves over.
@@ -36,6 +39,28 @@ class LeftVectors(NamedTuple):
     U: Array
     residuals: Array
     complement: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Reduction:
+    """How q reduced coefficients γ, whose penalty is ‖γ‖², give the scaled coefficients.
+
+    They are (inverse_root - free @ overlap) γ + free @ z.
+
+    Attributes:
+        free: (p, f), unpenalised directions whose fits are orthonormal.
+        z: (f, k), the targets along those fits.
+        overlap: (f, q), the reduced columns along those fits.
+        count: The rank of the penalty.
+        root, inverse_root: As in `Penalty`.
+    """
+
+    free: Array
+    z: Array
+    overlap: Array
+    count: int
+    root: Array | None
+    inverse_root: Array | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +78,7 @@ class Spectrum:
         free: The number of unpenalised parameters.
         route: How it was computed.
         noise: The absolute error in d², or 0 if every d is as accurate as the data allow.
+        reduction: Set under a generalised penalty. V is then in the reduced coordinates.
     """
 
     d: Array
@@ -66,6 +92,7 @@ class Spectrum:
     free: int
     route: str
     noise: float = 0.0
+    reduction: Reduction | None = None
 
     @property
     def rank(self) -> int:
@@ -86,9 +113,64 @@ class Spectrum:
         """Estimate the relative error of results at this alpha."""
         return self.noise and self.noise / (float(self.d[-1]) ** 2 + alpha)
 
-    def to_coef(self, components: Array) -> Array:
-        """Map (r, m) components along V to (p, m) coefficients in the original units."""
-        return (self.right @ components) / self.scale[:, None]
+    def along(self, scaled: Array) -> Array:
+        """Return V' scaled, without forming V if it is not at hand."""
+        return self.right.T @ scaled
+
+    def expand(self, reduced: Array) -> Array:
+        """Map (q, m) reduced coefficients to (p, m) coefficients in the original units."""
+        if self.reduction is not None:
+            T, free = self.reduction.inverse_root, self.reduction.free
+            reduced = (reduced if T is None else T @ reduced) - free @ (
+                self.reduction.overlap @ reduced
+            )
+        return reduced / self.scale[:, None]
+
+    def reduce(self, X: Array) -> Array:
+        """Map (m, p) centred rows to the (m, q) reduced columns. It is `expand` transposed."""
+        X = X / self.scale
+        if self.reduction is not None:
+            T, free = self.reduction.inverse_root, self.reduction.free
+            X = (X if T is None else X @ T) - (X @ free) @ self.reduction.overlap
+        return X
+
+    @cached_property
+    def whitened(self) -> Array:
+        """Directions (p, f + r) whose fits are orthonormal: the unpenalised ones, then V/d."""
+        basis = self.expand(self.V) / self.d
+        if self.reduction is None:
+            return basis
+        return namespace(basis).concat([self.reduction.free / self.scale[:, None], basis], axis=1)
+
+    @property
+    def all_z(self) -> Array:
+        """The targets along the fits of `whitened`, with shape (f + r, k)."""
+        return (
+            self.z
+            if self.reduction is None
+            else namespace(self.z).concat([self.reduction.z, self.z])
+        )
+
+    def targets(self, part: slice) -> "Spectrum":
+        """Return the same decomposition for some of the targets."""
+        centre = self.centre
+        some = replace(
+            self,
+            z=self.z[:, part],
+            rss=self.rss[part],
+            left=self.left and self.left._replace(residuals=self.left.residuals[:, part]),
+            centre=replace(centre, y_origin=centre.y_origin[part], y_offset=centre.y_offset[part]),
+            reduction=self.reduction and replace(self.reduction, z=self.reduction.z[:, part]),
+        )
+        vars(some).update(
+            {name: vars(self)[name] for name in ("V", "whitened") if name in vars(self)}
+        )
+        return some
+
+    def _with_free(self, coef: Array) -> Array:
+        if self.reduction is None:
+            return coef
+        return coef + self.reduction.free @ self.reduction.z / self.scale[:, None]
 
     def gain(self, alphas: Array) -> Array:
         """Return d/(d² + alpha), with shape (r, m)."""
@@ -97,12 +179,12 @@ class Spectrum:
 
     def coef(self, alphas: Array) -> Array:
         """Return β = V diag(d/(d² + alpha)) z, (p, k), for one alpha or one per target."""
-        return self.to_coef(self.gain(alphas) * self.z)
+        return self._with_free(self.expand(self.right @ (self.gain(alphas) * self.z)))
 
     def coef_path(self, alphas: Array) -> Array:
         """Return every target's coefficients at each of m alphas, with shape (m, p, k)."""
         xp = namespace(self.d)
         m, k = alphas.shape[0], self.z.shape[1]
         components = self.gain(alphas)[:, :, None] * self.z[:, None, :]
-        coef = self.to_coef(xp.reshape(components, (self.rank, m * k)))
-        return xp.permute_dims(xp.reshape(coef, (-1, m, k)), (1, 0, 2))
+        coef = self.expand(self.right @ xp.reshape(components, (self.rank, m * k)))
+        return self._with_free(xp.permute_dims(xp.reshape(coef, (-1, m, k)), (1, 0, 2)))

@@ -22,6 +22,24 @@ def eigh(matrix: Array) -> tuple[Array, Array] | None:
     return values[::-1], np.ascontiguousarray(vectors[:, ::-1])
 
 
+def quick_svd(A: Array) -> tuple[Array, Array, Array]:
+    """Return U, d, V for A of full column rank. If A'A is fit for eigh, that halves the cost."""
+    gram = A.T @ A
+    diagonal = gram.diagonal()
+    if gram.size and EPS * diagonal.max() < TOLERANCE * diagonal.min() and (pair := eigh(gram)):
+        squares, V = pair
+        if EPS * squares[0] < TOLERANCE / 100 * squares[-1]:
+            return A @ V / np.sqrt(squares), np.sqrt(squares), V
+    return graded_svd(A)
+
+
+def is_real(d: Array, V: Array, norms: Array, tolerance: float) -> Array:
+    """Tell which singular values stand out from the rounding of the columns that they combine."""
+    real = d > tolerance * np.linalg.norm(V * norms[:, None], axis=0)
+    # A singular vector that lies in zero columns has nothing to be measured against.
+    return real & (d > tolerance * norms.min(initial=np.inf, where=norms > 0))
+
+
 def graded_svd(A: Array, *, complete: bool = False) -> tuple[Array, Array, Array]:
     """Return U, d, V with A = U diag(d) V', whatever the scales of A's rows and columns.
 

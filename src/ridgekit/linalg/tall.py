@@ -9,8 +9,8 @@ from ridgekit.arrays import EPS, Array
 from ridgekit.linalg.cross_products import column_scales, cross_products
 from ridgekit.linalg.factor import CANCELS, Factor, factorize
 from ridgekit.linalg.rows import Rows
-from ridgekit.linalg.spectrum import RANK_TOLERANCE, ROUGH, TOLERANCE, LeftVectors, Spectrum
-from ridgekit.linalg.svd import eigh, graded_svd
+from ridgekit.linalg.spectrum import RANK_TOLERANCE, ROUGH, LeftVectors, Spectrum
+from ridgekit.linalg.svd import eigh, quick_svd
 from ridgekit.linalg.threads import blas_for
 
 
@@ -20,7 +20,7 @@ def fast_spectrum(rows: Rows) -> Spectrum | None:
     varies, scale = column_scales(rows, products.xx.diagonal(), products.centre.weight)
     columns = np.flatnonzero(varies)
     xx = products.xx if varies.all() else products.xx[np.ix_(columns, columns)]
-    if rows.standardize:
+    if rows.is_scaled:
         xx = xx / np.outer(scale[columns], scale[columns])
     diagonal = xx.diagonal()
     if not columns.size or EPS * diagonal.max() > ROUGH * diagonal.min() or not (pair := eigh(xx)):
@@ -50,7 +50,7 @@ def careful_spectrum(rows: Rows) -> Spectrum:
     factor = factorize(rows, products, columns)
     with blas_for(len(columns)):
         square, basis = _full_rank(factor, np.sqrt(squares[factor.order]) / scale[factor.order])
-        U, d, V = _svd(square)
+        U, d, V = quick_svd(square)
         z = U.T @ factor.z
         V = V if basis is None else basis @ V
     rss = np.where(factor.rss > (32 * EPS) ** 2 * products.yy, factor.rss, 0.0)
@@ -70,16 +70,6 @@ def _full_rank(factor: Factor, norms: Array) -> tuple[Array, Array | None]:
     lower, upper = scipy.linalg.lu((np.hstack([np.eye(len(R)), T]) * norms).T, permute_l=True)
     C = np.linalg.cholesky(lower.T @ lower)
     return R @ upper.T @ C, scipy.linalg.solve_triangular(C, lower.T, lower=True).T
-
-
-def _svd(square: Array) -> tuple[Array, Array, Array]:
-    # Once dependent columns are gone, the rest is often fit for eigh, at half an SVD's cost.
-    gram = square.T @ square
-    if EPS * gram.diagonal().max() < TOLERANCE * gram.diagonal().min() and (pair := eigh(gram)):
-        squares, V = pair
-        if EPS * squares[0] < TOLERANCE / 100 * squares[-1]:
-            return square @ V / np.sqrt(squares), np.sqrt(squares), V
-    return graded_svd(square)
 
 
 def _assemble(
@@ -102,11 +92,11 @@ def _assemble(
 def left_blocks(rows: Rows, spectrum: Spectrum, span: range) -> Iterator[tuple[slice, LeftVectors]]:
     """Yield U = X̃V/d for the rows in `span`, a block at a time."""
     centre = spectrum.centre
-    basis = spectrum.V / spectrum.d / spectrum.scale[:, None]
-    offset = centre.x_offset @ basis
+    basis, z = spectrum.whitened, spectrum.all_z
+    offset, f = centre.x_offset @ basis, len(z) - spectrum.rank
     for part, X, Y, root in rows.blocks(span, centre.x_origin, centre.y_origin):
         U = X @ basis
         U -= offset if rows.weights is None else root[:, None] * offset
-        residuals = Y - root[:, None] * centre.y_offset - U @ spectrum.z
-        leverage = np.einsum("ij,ij->i", U, U) + spectrum.free / centre.weight * root * root
-        yield part, LeftVectors(U, residuals, 1 - leverage)
+        residuals = Y - root[:, None] * centre.y_offset - U @ z
+        leverage = np.einsum("ij,ij->i", U, U) + rows.fit_intercept / centre.weight * root * root
+        yield part, LeftVectors(U[:, f:], residuals, 1 - leverage)

@@ -18,7 +18,7 @@ def solve_tiny(rows: Rows, alpha: float) -> Solution | None:
     """
     X, Y = rows.X, rows.Y
     (n, p), k = X.shape, Y.shape[1]
-    plain = type(X) is np.ndarray and rows.index is None and not rows.standardize
+    plain = type(X) is np.ndarray and rows.index is None and not rows.is_scaled
     if not plain or p > _MOST_COLUMNS or n * (p + k) > _MOST_ELEMENTS:
         return None
     free = int(rows.fit_intercept)

@@ -1,6 +1,6 @@
 """The spectrum of data with as many columns as rows, or more."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,10 +20,17 @@ class _DualDirections:
     products: OuterProducts
     U: Array
     d: Array
+    transposed: bool = False
 
-    def __matmul__(self, components: Array) -> Array:
-        with blas_for(len(self.d) if components.shape[1] < 256 else 0):
-            return self.products.transpose_times(self.U @ (components / self.d[:, None]))
+    @property
+    def T(self) -> "_DualDirections":
+        return replace(self, transposed=not self.transposed)
+
+    def __matmul__(self, other: Array) -> Array:
+        with blas_for(len(self.d) if other.shape[1] < 256 else 0):
+            if self.transposed:
+                return self.U.T @ self.products.times(other) / self.d[:, None]
+            return self.products.transpose_times(self.U @ (other / self.d[:, None]))
 
 
 def fast_spectrum(rows: Rows) -> Spectrum | None:

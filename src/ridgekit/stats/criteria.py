@@ -15,7 +15,7 @@ def rss(spectrum: Spectrum, alphas: Array) -> Array:
 
 
 def total_ss(spectrum: Spectrum) -> Array:
-    """Return each target's sum of squares about its centre, with shape (k,)."""
+    """Return the sum of squares that the free parameters leave, with shape (k,)."""
     return spectrum.rss + namespace(spectrum.d).sum(spectrum.z**2, axis=0)
 
 

@@ -89,7 +89,9 @@ class Folds:
     def __init__(self, rows: Rows, splits: list[Split], *, needs_coef: bool = False) -> None:
         self.rows, self.splits = rows, splits
         self.least_alpha = np.inf
-        self._rotate = rows.p > rows.n and not (rows.standardize or needs_coef)
+        self._rotate = rows.p > rows.n and not (
+            rows.standardize or rows.is_generalised or needs_coef
+        )
         self._kept: list[Fold] = []
         self._errors: list[tuple[float, float]] = []
 

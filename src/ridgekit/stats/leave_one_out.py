@@ -7,12 +7,13 @@ from typing import TypeVar
 import numpy as np
 
 from ridgekit.arrays import Array, namespace
+from ridgekit.exceptions import Undefined
 from ridgekit.linalg.leverage import isolate, left_blocks
 from ridgekit.linalg.many_rows import press
 from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.spectrum import LeftVectors, Spectrum
 from ridgekit.linalg.threads import blocks, map_spans
-from ridgekit.stats.shrinkage import kept, relative_removed, removed
+from ridgekit.stats.shrinkage import relative_removed, removed
 
 T = TypeVar("T")
 
@@ -66,10 +67,14 @@ class HeldOut:
 def visit(rows: Rows, spectrum: Spectrum, alphas: Array, use: Callable[[HeldOut], T]) -> list[T]:
     """Call `use` on blocks that cover every row once, from several threads."""
     if rows.n <= spectrum.free:
-        raise ValueError(f"Leave-one-out needs at least 2 rows, but X has {rows.n} sample.")
+        raise Undefined(
+            f"Leave-one-out needs at least {spectrum.free + 1} rows, but X has {rows.n} sample(s)."
+        )
     S = removed(spectrum.d, alphas)
 
     def exact(positions: Array, left: LeftVectors, d: Array, z: Array) -> list[T]:
+        if spectrum.reduction is not None:
+            _refuse_pinned(rows, positions, left)
         # An interpolated row's error is U(Sz)/(U²S), which is 0/0 at alpha = 0 unless rescaled.
         groups = ((left.complement > 0, removed), (left.complement == 0, relative_removed))
         return [
@@ -98,9 +103,19 @@ def visit(rows: Rows, spectrum: Spectrum, alphas: Array, use: Callable[[HeldOut]
     results = [result for done, _ in parts for result in done]
     if doubtful := [positions for _, some in parts for positions in some]:
         positions = np.concatenate(doubtful)
-        isolated = isolate(rows, spectrum, positions)
+        isolated = isolate(rows, positions)
+        assert isolated.left is not None
         results += exact(positions, isolated.left, isolated.d, isolated.z)
     return results
+
+
+def _refuse_pinned(rows: Rows, positions: Array, left: LeftVectors) -> None:
+    pinned = left.complement + (left.U * left.U).sum(axis=1) < 1e-20
+    if pinned.any():
+        raise Undefined(
+            f"Leave-one-out is undefined: row {rows.numbers(positions[pinned][0])} (counting from "
+            "0) alone determines an unpenalised coefficient. Use criterion='reml' or cv=."
+        )
 
 
 def _take(left: LeftVectors, chosen: Array) -> LeftVectors:
@@ -127,11 +142,11 @@ def errors(rows: Rows, spectrum: Spectrum, alphas: Array) -> Array:
 
 
 def leverage(rows: Rows, spectrum: Spectrum, alphas: Array) -> Array:
-    """Return the diagonal of the hat matrix, intercept included, with shape (n, m)."""
-    factors = kept(spectrum.d, alphas)
+    """Return the diagonal of the hat matrix, free parameters included, with shape (n, m)."""
+    S = removed(spectrum.d, alphas)
 
     def run(span: range) -> Array:
-        return np.vstack([left.U**2 @ factors for _, left in left_blocks(rows, spectrum, span)])
+        parts = left_blocks(rows, spectrum, span)
+        return np.vstack([left.U**2 @ S + left.complement[:, None] for _, left in parts])
 
-    share = rows.root_weights()[:, None] ** 2 / spectrum.centre.weight
-    return np.vstack(map_spans(run, rows.n, rows.p)) + spectrum.free * share
+    return np.clip(1 - np.vstack(map_spans(run, rows.n, rows.p)), 0, 1)
