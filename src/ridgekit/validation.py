@@ -1,5 +1,6 @@
 """Checks on what callers pass in. Every public entry point runs them once."""
 
+import numbers
 import sys
 from typing import Any
 
@@ -44,14 +45,14 @@ def as_matrix(X: Any, name: str = "X") -> Array:
     return X
 
 
-def as_targets(y: Any, n_rows: int) -> Array:
+def as_targets(y: Any, n_rows: int, name: str = "y") -> Array:
     """Return `y` with shape (n,) or (n, k)."""
     if y is None:
         raise ValueError("Fitting requires y to be passed, but the target y is None.")
-    y = as_real(y, "y")
+    y = as_real(y, name)
     if y.ndim not in (1, 2) or 0 in y.shape[1:]:
-        raise ValueError(f"y must have shape (rows,) or (rows, targets), not {y.shape}.")
-    require_length(y, "y", n_rows)
+        raise ValueError(f"{name} must have shape (rows,) or (rows, targets), not {y.shape}.")
+    require_length(y, name, n_rows)
     return y
 
 
@@ -84,6 +85,50 @@ def as_alphas(alpha: Any, name: str = "alpha") -> Array:
         place = f"{name}[{index}]" if alphas.ndim else name
         raise ValueError(f"{place} == {alphas.flat[index]:g}, must be >= 0.0.")
     return alphas
+
+
+def as_shaped(value: Any, name: str, shape: tuple[int, ...]) -> Array:
+    """Return finite numbers of this shape, whose leading 1 may be left out. None passes."""
+    if value is None:
+        return None
+    array = as_real(value, name).astype(np.float64)
+    if array.shape != shape and (1, *array.shape) != shape:
+        raise ValueError(f"{name} must have shape {shape[shape[0] == 1 :]}, not {array.shape}.")
+    require_finite(array, name)
+    return array.reshape(shape)
+
+
+def as_groups(groups: Any, n_rows: int) -> Array:
+    """Number the groups in their order of appearance."""
+    labels = np.asarray(groups)
+    if labels.ndim != 1:
+        raise ValueError(f"groups must have one label per row, not shape {labels.shape}.")
+    require_length(labels, "groups", n_rows)
+    seen: dict[Any, int] = {}
+    codes = np.array([seen.setdefault(label, len(seen)) for label in labels.tolist()])
+    absent = [code for label, code in seen.items() if label is None or (label == label) is not True]
+    refuse_any(np.isin(codes, absent), "groups", "has no value")
+    return codes
+
+
+def require_one_or_each(alphas: Array, k: int) -> None:
+    if len(alphas) not in (1, k):
+        raise ValueError(
+            "Number of targets and number of penalties do not correspond: "
+            f"{len(alphas)} != {k}. Give alpha one value, or one per target."
+        )
+
+
+def as_level(level: Any) -> float:
+    if not (isinstance(level, numbers.Real) and 0 < float(level) < 1):
+        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
+    return float(level)
+
+
+def require_flags(**flags: Any) -> None:
+    for name, value in flags.items():
+        if not isinstance(value, bool | np.bool_):
+            raise ValueError(f"{name} must be True or False, not {value!r}.")
 
 
 def require_choice(value: Any, name: str, choices: tuple[Any, ...]) -> None:

@@ -65,7 +65,9 @@ class LinearModel(BaseEstimator):
         X = read_matrix(self, X, reset=True)
         y = validation.as_targets(y, X.shape[0])
         weights = validation.as_weights(sample_weight, X.shape[0])
-        return Rows.of(X, y, weights, self.fit_intercept, self.standardize), y
+        return Rows.of(
+            X, y, weights, fit_intercept=self.fit_intercept, standardize=self.standardize
+        ), y
 
     def _store(self, solution: Solution, rows: Rows, y: Array) -> None:
         dtype = output_dtype(rows.X)

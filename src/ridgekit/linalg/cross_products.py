@@ -1,12 +1,13 @@
 """Centred cross-products of tall data: one blocked, threaded pass, in parts that merge."""
 
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
 from ridgekit.arrays import Array
-from ridgekit.linalg.rows import LARGEST, SMALLEST, Rows
+from ridgekit.linalg.problem import LARGEST, SMALLEST, Problem
+from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.threads import dot, map_spans
 
 # Past this cancellation in centring, the pass is repeated about the true mean.
@@ -71,7 +72,7 @@ class CrossProducts:
         )
 
 
-def cross_products(rows: Rows, *, single: bool = False) -> CrossProducts:
+def cross_products(rows: Problem, *, single: bool = False) -> CrossProducts:
     """Return the cross-products of `rows`, computed once.
 
     With `single`, xx is multiplied in float32, twice as fast and good only as a preconditioner.
@@ -79,25 +80,42 @@ def cross_products(rows: Rows, *, single: bool = False) -> CrossProducts:
     """
     key = "single" if single else "cross_products"
     if key not in rows.cache:
-        with np.errstate(all="ignore"):
-            products = _one_pass(rows, *rows.origin(), single)
-            if products.cancellation > _MOST_CANCELLATION:
-                c = products.centre
-                products = _one_pass(rows, c.x_origin + c.x_offset, c.y_origin + c.y_offset, single)
-        if not (single or products.xx.trace() + products.yy.sum() < LARGEST**2):
-            rows.refuse_values()
-        rows.cache[key] = products
+        rows.cache[key] = rows.fold(partial(_of_part, single=single), CrossProducts.merge)
     result: CrossProducts = rows.cache[key]
     return result
 
 
-def column_scales(rows: Rows, squares: Array, weight: float) -> tuple[Array, Array]:
+@np.errstate(all="ignore")
+def _of_part(rows: Rows, single: bool) -> CrossProducts:
+    products = _one_pass(rows, *rows.origin(), single)
+    if products.cancellation > _MOST_CANCELLATION:
+        c = products.centre
+        products = _one_pass(rows, c.x_origin + c.x_offset, c.y_origin + c.y_offset, single)
+    if not (single or products.xx.trace() + products.yy.sum() < LARGEST**2):
+        rows.refuse_values()
+    return products
+
+
+def column_scales(rows: Problem, squares: Array, weight: float) -> tuple[Array, Array]:
     """From the columns' centred sums of squares, return which vary and each one's scale."""
     varies = squares > SMALLEST**2
     count = np.count_nonzero(varies)
     if count < rows.p and (rows.standardize or not count):
-        rows.refuse_underflow(np.flatnonzero(~varies))
+        _refuse_underflow(rows, np.flatnonzero(~varies))
     return varies, rows.scales(squares, weight)
+
+
+def _refuse_underflow(rows: Problem, columns: Array) -> None:
+    """Refuse to take for constant those `columns` whose squares merely underflowed."""
+    _, varies = rows.fold(
+        lambda part: part.first_and_varying(columns),
+        lambda a, b: (a[0], a[1] | b[1] | (a[0] != b[0])),
+    )
+    if varies.any():
+        raise ValueError(
+            f"X varies by less than the limit of {SMALLEST:g} in column "
+            f"{columns[varies][0]} (counting from 0). Rescale it."
+        )
 
 
 def _one_pass(rows: Rows, x_origin: Array, y_origin: Array, single: bool) -> CrossProducts:

@@ -1,5 +1,6 @@
 """A triangular factor of tall data, as accurate as QR's, with dependent columns set apart."""
 
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy.linalg import lapack
 from ridgekit.arrays import EPS, Array
 from ridgekit.linalg.cholesky import probes
 from ridgekit.linalg.cross_products import CrossProducts
+from ridgekit.linalg.problem import Problem
 from ridgekit.linalg.residuals import residual_products
 from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.spectrum import RANK_TOLERANCE, TOLERANCE
@@ -39,7 +41,7 @@ class Factor(NamedTuple):
     route: str
 
 
-def factorize(rows: Rows, products: CrossProducts, columns: Array) -> Factor:
+def factorize(rows: Problem, products: CrossProducts, columns: Array) -> Factor:
     """Factorise `columns` by Cholesky if that keeps the digits, and otherwise by QR."""
     norms = np.sqrt(np.abs(products.xx.diagonal()))
     with blas_for(len(columns)):
@@ -53,7 +55,7 @@ def _solve(R: Array, right: Array, trans: str = "N") -> Array:
 
 
 def _by_cholesky(
-    rows: Rows, products: CrossProducts, columns: Array, norms: Array
+    rows: Problem, products: CrossProducts, columns: Array, norms: Array
 ) -> Factor | None:
     correlation = products.xx[np.ix_(columns, columns)] / np.outer(norms[columns], norms[columns])
     upper, pivots, rank, _ = lapack.dpstrf(correlation, tol=1e-11)
@@ -82,24 +84,29 @@ def _by_cholesky(
     return Factor(R, T, order, z, rss, "cholesky-svd")
 
 
-def _by_qr(rows: Rows, products: CrossProducts, columns: Array, norms: Array) -> Factor:
+def _by_qr(rows: Problem, products: CrossProducts, columns: Array, norms: Array) -> Factor:
     centre, free = products.centre, int(rows.fit_intercept)
     width = free + len(columns)
     kept = slice(None) if len(columns) == rows.p else columns
 
-    def reduce_span(span: range) -> tuple[Array, Array]:
+    def merge(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
+        top, lost = _triangularize(np.vstack([a[0], b[0]]), width)
+        return top, a[1] + b[1] + lost
+
+    def reduce_span(part: Rows, span: range) -> tuple[Array, Array]:
         stack: list[Array] = []
-        rss = np.zeros(rows.k)
-        for part, X, Y, root in rows.blocks(span, centre.x_origin, centre.y_origin):
+        rss = np.zeros(part.k)
+        for done, X, Y, root in part.blocks(span, centre.x_origin, centre.y_origin):
             stack.append(np.hstack([root[:, None][:, :free], X[:, kept], Y]))
-            if part.stop == span.stop or sum(map(len, stack)) >= 4 * width:
+            if done.stop == span.stop or sum(map(len, stack)) >= 4 * width:
                 top, lost = _triangularize(np.vstack(stack), width)
                 stack, rss = [top], rss + lost
         return stack[0], rss
 
-    parts = map_spans(reduce_span, rows.n, rows.p + rows.k)
-    top, rss = _triangularize(np.vstack([top for top, _ in parts]), width)
-    rss += sum(lost for _, lost in parts)
+    top, rss = rows.fold(
+        lambda part: reduce(merge, map_spans(partial(reduce_span, part), part.n, part.p + part.k)),
+        merge,
+    )
     # Dropping the intercept's row and column centres the rest.
     Q, upper, pivots = scipy.linalg.qr(top[free:, free:width] / norms[columns], pivoting=True)
     z = Q.T @ top[free:, width:]

@@ -9,6 +9,7 @@ from ridgekit.arrays import Array
 from ridgekit.linalg import tall
 from ridgekit.linalg.complete import Contrasts, complete_svd
 from ridgekit.linalg.generalised import generalise
+from ridgekit.linalg.problem import Chosen, Problem
 from ridgekit.linalg.route import standard_spectrum
 from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.spectrum import LeftVectors, Spectrum
@@ -24,22 +25,27 @@ def left_blocks(rows: Rows, spectrum: Spectrum, span: range) -> Iterator[tuple[s
             yield part, LeftVectors(*(member[part] for member in spectrum.left))
 
 
-def isolate(rows: Rows, chosen: Array) -> Spectrum:
+def isolate(problem: Problem, chosen: Chosen) -> tuple[Rows, Array, Spectrum]:
     """Decompose the same problem anew, with accurate 1 - h and residuals for `chosen` rows.
 
     The other rows matter only through their mean and their own spectrum. With those in their
-    place the problem is small enough for a complete SVD. Its left vectors are `chosen`'s alone.
+    place the problem is small enough for a complete SVD.
+
+    Returns rows in memory, the positions of `chosen` there, and a spectrum with their left vectors.
     """
-    spectrum = standard_spectrum(rows, np.inf)
+    spectrum = standard_spectrum(problem, np.inf)
     centre = spectrum.centre
     basis = spectrum.V / spectrum.scale[:, None]
-    others = np.setdiff1d(np.arange(rows.n), chosen)
-    compress = len(others) > rows.p + 2
-    kept = chosen if compress else np.concatenate([chosen, others])
-    X = np.subtract(rows.x(kept), centre.x_origin, dtype=np.float64)
-    Y = np.subtract(rows.y(kept), centre.y_origin, dtype=np.float64)
-    root = rows.root_weights(kept)
-    rest = standard_spectrum(rows.take(others)) if compress else None
+    rows, positions = problem.gather(chosen)
+    others = problem.without(chosen)
+    compress = others.n > rows.p + 2
+    kept = rows.take(positions)
+    if others.n and not compress:
+        kept = Rows.stack([kept, others.gather()[0]])
+    X = np.subtract(kept.x(), centre.x_origin, dtype=np.float64)
+    Y = np.subtract(kept.y(), centre.y_origin, dtype=np.float64)
+    root = kept.root_weights()
+    rest = standard_spectrum(others) if compress else None
     if rest and rows.fit_intercept:
         X = np.vstack([X, rest.centre.x_origin - centre.x_origin + rest.centre.x_offset])
         Y = np.vstack([Y, rest.centre.y_origin - centre.y_origin + rest.centre.y_offset])
@@ -52,6 +58,8 @@ def isolate(rows: Rows, chosen: Array) -> Spectrum:
     d, z, _, V, left = complete_svd(
         X @ basis, Y, Contrasts.of(root if rows.fit_intercept else None)
     )
-    left = LeftVectors(*(member[: len(chosen)] for member in left))
+    left = LeftVectors(*(member[: len(positions)] for member in left))
     result = replace(spectrum, d=d, z=z, right=spectrum.V @ V, left=left)
-    return generalise(result, rows.penalty) if rows.penalty and rows.is_generalised else result
+    if rows.penalty and rows.is_generalised:
+        result = generalise(result, rows.penalty)
+    return rows, positions, result

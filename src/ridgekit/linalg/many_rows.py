@@ -8,6 +8,7 @@ import numpy as np
 
 from ridgekit.arrays import SINGLE_EPS, Array
 from ridgekit.linalg.cross_products import cross_products
+from ridgekit.linalg.problem import Problem
 from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.spectrum import Spectrum
 from ridgekit.linalg.threads import blas_for, dot, map_spans
@@ -17,10 +18,12 @@ _TOLERANCE = 1e-10
 
 
 @np.errstate(all="ignore")
-def press(rows: Rows, spectrum: Spectrum, alphas: Array) -> Array | None:
+def press(rows: Problem, spectrum: Spectrum, alphas: Array) -> Array | None:
     """Return Σ(e/(1 - h))², (m, k), or None where this is no faster or too rough."""
     n, k, m = rows.n, rows.k, len(alphas)
-    if not spectrum.noise or rows.is_wide or spectrum.rank < _LEAST_RANK or k > _MOST_TARGETS:
+    if not isinstance(rows, Rows) or rows.is_sparse or rows.is_wide or not spectrum.noise:
+        return None
+    if spectrum.rank < _LEAST_RANK or k > _MOST_TARGETS:
         return None
     centre, products = spectrum.centre, cross_products(rows)
     basis = spectrum.whitened

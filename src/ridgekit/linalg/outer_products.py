@@ -9,7 +9,8 @@ import numpy as np
 from ridgekit.arrays import Array
 from ridgekit.linalg.complete import Contrasts
 from ridgekit.linalg.cross_products import Centre, column_scales
-from ridgekit.linalg.rows import LARGEST, SMALLEST, Rows
+from ridgekit.linalg.problem import LARGEST, SMALLEST
+from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.threads import blocks, dot, map_spans
 
 

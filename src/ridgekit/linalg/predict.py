@@ -7,7 +7,7 @@ from ridgekit.arrays import Array
 from ridgekit.linalg.threads import blocks, map_spans
 
 
-def predict(X: Array, coef: Array, intercept: Array) -> Array:
+def predict(X: Array, coef: Array, intercept: Array, *, check: bool = True) -> Array:
     """Return X @ coef + intercept, (n, j), for coef (p, j). Refuse NaN and infinity in X."""
     n, p = X.shape
     if p != len(coef):
@@ -26,7 +26,9 @@ def predict(X: Array, coef: Array, intercept: Array) -> Array:
             else:
                 out[...] = block @ coef
             out += intercept
-            if not np.isfinite(out.sum() + (0 if unused is None else block[:, unused].sum())):
+            if check and not np.isfinite(
+                out.sum() + (0 if unused is None else block[:, unused].sum())
+            ):
                 dense = block if isinstance(block, np.ndarray) else block.toarray()
                 validation.require_finite(dense, "X", np.arange(part.start, part.stop))
 

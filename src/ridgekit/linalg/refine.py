@@ -8,8 +8,9 @@ import numpy as np
 
 from ridgekit.arrays import EPS, Array
 from ridgekit.linalg.cross_products import Centre
+from ridgekit.linalg.problem import SMALLEST, Problem
 from ridgekit.linalg.residuals import CompensatedResiduals, exact_intercept, residual_products
-from ridgekit.linalg.rows import SMALLEST, Rows
+from ridgekit.linalg.rows import Rows
 
 # The relative error that coefficients aim for.
 GOAL = 1e-12
@@ -26,8 +27,8 @@ class Solution(NamedTuple):
     route: str
 
 
-def is_small(rows: Rows) -> bool:
-    return rows.n * (rows.p + rows.k) <= _SMALL
+def is_small(rows: Problem) -> bool:
+    return isinstance(rows, Rows) and rows.n * (rows.p + rows.k) <= _SMALL
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +41,7 @@ class NormalEquations:
         inverse: Applies A, the inverse, to (p, k).
     """
 
-    rows: Rows
+    rows: Problem
     centre: Centre
     ridge: Array
     norms: Array
@@ -87,7 +88,7 @@ class NormalEquations:
 
     def _refine_compensated(self, coef: Array, route: str) -> Solution | None:
         centre = self.centre
-        residuals = CompensatedResiduals(self.rows, centre)
+        residuals = CompensatedResiduals(self.rows.gather()[0], centre)
         # The intercept at the origin is refined too, as a last row.
         current = np.vstack([coef, centre.y_offset - centre.x_offset @ coef])
         previous = 1.0

@@ -1,17 +1,20 @@
 """Products with residuals that are taken from X itself, not from its cross-products."""
 
 import math
+import operator
+from functools import partial
 
 import numpy as np
 
 from ridgekit.arrays import Array
 from ridgekit.linalg.cross_products import Centre
+from ridgekit.linalg.problem import Problem
 from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.threads import dot, map_spans
 
 
 def residual_products(
-    rows: Rows, centre: Centre, coef: Array, extra: Array | None = None
+    rows: Problem, centre: Centre, coef: Array, extra: Array | None = None
 ) -> tuple[Array, Array]:
     """Return X'WR and the diagonal of R'WR, for the centred residuals R = Y - X coef.
 
@@ -23,9 +26,9 @@ def residual_products(
     offset = centre.x_offset @ coef
     offset[:k] -= centre.y_offset
 
-    def sums(span: range) -> Array:
-        total = np.zeros((rows.p + 2, coef.shape[1]))
-        for _, X, Y, root in rows.blocks(span, centre.x_origin, centre.y_origin):
+    def sums(part: Rows, span: range) -> Array:
+        total = np.zeros((part.p + 2, coef.shape[1]))
+        for _, X, Y, root in part.blocks(span, centre.x_origin, centre.y_origin):
             R = root[:, None] * offset - dot(X, coef)
             R[:, :k] += Y
             total[:-2] += dot(X.T, R)
@@ -33,7 +36,9 @@ def residual_products(
             total[-1] += np.einsum("ij,ij->j", R, R)
         return total
 
-    total = np.sum(map_spans(sums, rows.n, rows.p + k), axis=0)
+    total = rows.fold(
+        lambda part: sum(map_spans(partial(sums, part), part.n, part.p + k)), operator.add
+    )
     return total[:-2] - np.outer(centre.x_offset, total[-2]), total[-1]
 
 

@@ -1,5 +1,7 @@
 """The choice of route, from the data's shape and an estimate of the error."""
 
+from typing import Any
+
 import numpy as np
 
 from ridgekit.arrays import EPS, Array
@@ -7,14 +9,15 @@ from ridgekit.linalg import tall, wide
 from ridgekit.linalg.cholesky import probes
 from ridgekit.linalg.cross_products import cross_products
 from ridgekit.linalg.generalised import generalise
+from ridgekit.linalg.problem import SMALLEST, Problem
 from ridgekit.linalg.refine import NormalEquations, Solution, is_small
-from ridgekit.linalg.rows import SMALLEST, Rows
+from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.single_alpha import solve_dual, solve_primal
 from ridgekit.linalg.spectrum import TOLERANCE, Spectrum
 from ridgekit.linalg.tiny import solve_tiny
 
 
-def decompose(rows: Rows, least_alpha: float = 0.0) -> Spectrum:
+def decompose(rows: Problem, least_alpha: float = 0.0) -> Spectrum:
     """Return the cheapest spectrum that is accurate at `least_alpha` and above.
 
     Below that it is still accurate to `ROUGH`, so a search can start from infinity and ask
@@ -28,9 +31,9 @@ def decompose(rows: Rows, least_alpha: float = 0.0) -> Spectrum:
     return spectrum
 
 
-def standard_spectrum(rows: Rows, least_alpha: float = 0.0) -> Spectrum:
+def standard_spectrum(rows: Problem, least_alpha: float = 0.0) -> Spectrum:
     """Decompose the scaled columns, whatever else the penalty asks for."""
-    routes = wide if rows.is_wide else tall
+    routes: Any = wide if rows.is_wide else tall
     if "spectrum" not in rows.cache:
         rows.cache["spectrum"] = routes.fast_spectrum(rows)
     spectrum: Spectrum | None = rows.cache["spectrum"]
@@ -39,7 +42,7 @@ def standard_spectrum(rows: Rows, least_alpha: float = 0.0) -> Spectrum:
     return spectrum
 
 
-def solve(rows: Rows, alphas: Array) -> Solution:
+def solve(rows: Problem, alphas: Array) -> Solution:
     """Fit at one alpha, or at one per target. `alphas` is 1-D."""
     alpha = float(alphas[0])
     shared = len(alphas) == 1 or bool((alphas == alpha).all())
@@ -48,13 +51,19 @@ def solve(rows: Rows, alphas: Array) -> Solution:
         rows.penalty and rows.penalty.root is None and not rows.is_wide
     )
     if shared and diagonal and alpha < 1 / SMALLEST and "spectrum" not in rows.cache:
-        if rows.is_wide:
-            solution = solve_dual(rows, alpha)
-        else:
-            if _single_pays(rows):
-                solution = solve_primal(rows, alpha, single=True)
-            solution = solution or solve_tiny(rows, alpha) or solve_primal(rows, alpha)
+        solution = _by_cholesky(rows, alpha)
     return solution or _from_spectrum(rows, alphas[:1] if shared else alphas)
+
+
+def _by_cholesky(rows: Problem, alpha: float) -> Solution | None:
+    if not isinstance(rows, Rows):
+        return solve_primal(rows, alpha)
+    if rows.is_wide:
+        return solve_dual(rows, alpha)
+    quick = (
+        solve_primal(rows, alpha, single=True) if _single_pays(rows) else solve_tiny(rows, alpha)
+    )
+    return quick or solve_primal(rows, alpha)
 
 
 def _single_pays(rows: Rows) -> bool:
@@ -62,7 +71,7 @@ def _single_pays(rows: Rows) -> bool:
     return rows.p >= 256 + 32 * rows.k and rows.n >= 4 * rows.p and not rows.cache
 
 
-def _from_spectrum(rows: Rows, alphas: Array) -> Solution:
+def _from_spectrum(rows: Problem, alphas: Array) -> Solution:
     spectrum = decompose(rows, float(alphas.min()))
     coef = spectrum.coef(alphas)
     solution = Solution(coef, spectrum.centre.intercept(coef), spectrum.route)
@@ -71,7 +80,7 @@ def _from_spectrum(rows: Rows, alphas: Array) -> Solution:
     # A correction gives each coefficient its own digits. It costs a pass over the rows, so large
     # data gets it only where the spectrum needed care.
     small = is_small(rows)
-    if spectrum.noise and not small:
+    if not small and (spectrum.noise or not isinstance(rows, Rows)):
         return solution
     basis = spectrum.V / spectrum.scale[:, None]
     ridge = spectrum.scale[:, None] ** 2 * alphas

@@ -1,18 +1,17 @@
-"""The data of one ridge problem, read in blocks and never written to."""
+"""Rows in memory, read in blocks and never written to."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
 from ridgekit import validation
 from ridgekit.arrays import Array
-from ridgekit.linalg.penalty import Penalty
+from ridgekit.linalg.problem import LARGEST, Chosen, Problem
 from ridgekit.linalg.threads import blocks
 
-# Squares of values between these limits, and their sums, stay well inside float64.
-LARGEST, SMALLEST = 1e140, 1e-140
+T = TypeVar("T")
 
 _BLOCK_ELEMENTS = 2**19
 _SAMPLE_ROWS = 64
@@ -28,40 +27,44 @@ class Block(NamedTuple):
 
 
 @dataclass(eq=False)
-class Rows:
-    """Rows of positive weight, and how their columns are centred and scaled.
+class Rows(Problem):
+    """A problem whose rows are in memory.
 
     Attributes:
         X: (N, p), dense of any real type, or CSR.
         Y: (N, k).
         weights: (n,), positive, or None for ones.
         index: (n,), the rows of X and Y in use, or None for all.
-        cache: Products already computed from these rows.
+        start: Where X begins, if it is one part of a larger problem.
+        labels: (N,), the numbers by which the user knows the rows, if not their positions.
+        stands_for: The number of observations, if these rows are a compressed form of them.
     """
 
     X: Array
     Y: Array
     weights: Array | None = None
     index: Array | None = None
-    fit_intercept: bool = True
-    standardize: bool = False
-    penalty: Penalty | None = None
-    cache: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
+    start: int = 0
+    labels: Array | None = None
+    stands_for: int | None = None
 
     @classmethod
-    def of(
-        cls,
-        X: Array,
-        y: Array,
-        weights: Array | None,
-        fit_intercept: bool,
-        standardize: bool,
-        penalty: Penalty | None = None,
-    ) -> "Rows":
+    def of(cls, X: Array, y: Array, weights: Array | None, **others: Any) -> "Rows":
         """Wrap validated arrays, leaving out the rows of zero weight."""
-        Y = y[:, None] if y.ndim == 1 else y
-        rows = cls(X, Y, weights, None, bool(fit_intercept), bool(standardize), penalty)
+        rows = cls(X, y[:, None] if y.ndim == 1 else y, weights, **others)
         return rows if weights is None or weights.all() else rows.take(np.flatnonzero(weights))
+
+    @classmethod
+    def stack(cls, parts: Sequence["Rows"]) -> "Rows":
+        """Copy the rows in use of several parts into one."""
+        weighted = any(part.weights is not None for part in parts)
+        return cls(
+            stack_rows([part.X[part._source(slice(None))] for part in parts]),
+            np.vstack([part.y() for part in parts]),
+            np.concatenate([part.row_weights() for part in parts]) if weighted else None,
+            labels=np.concatenate([part.names(np.arange(part.n)) for part in parts]),
+            **parts[0].options(),
+        )
 
     @property
     def n(self) -> int:
@@ -76,31 +79,21 @@ class Rows:
         return int(self.Y.shape[1])
 
     @property
-    def is_wide(self) -> bool:
-        return self.n - self.fit_intercept <= self.p
+    def count(self) -> int:
+        return self.stands_for or self.n
 
     @property
-    def is_scaled(self) -> bool:
-        return self.standardize or self.penalty is not None
+    def is_sparse(self) -> bool:
+        return not isinstance(self.X, np.ndarray)
 
-    @property
-    def is_generalised(self) -> bool:
-        return self.penalty is not None and not self.penalty.is_scaling
+    def fold(self, summarise: Callable[["Rows"], T], merge: Callable[[T, T], T]) -> T:
+        return summarise(self)
 
-    def scales(self, squares: Array, weight: float, columns: slice = slice(None)) -> Array:
-        """Return what `columns` are divided by, given their centred sums of squares."""
-        scale = np.ones(len(squares))
-        if self.standardize:
-            wanted = squares > SMALLEST**2
-            if self.penalty is not None and self.penalty.raw is not None:
-                wanted &= ~self.penalty.raw[columns]
-            np.sqrt(squares / weight, out=scale, where=wanted)
-        return scale if self.penalty is None else scale * self.penalty.stretch[columns]
+    def gather(self, chosen: Chosen | None = None) -> tuple["Rows", Array]:
+        return self, np.arange(self.n) if chosen is None else chosen[self.start]
 
-    def with_scales(self, scale: Array) -> "Rows":
-        """Return the same problem with its scales fixed, so that subsets share them."""
-        penalty = self.penalty or Penalty.of_factors(np.ones(self.p))
-        return replace(self, standardize=False, penalty=replace(penalty, stretch=scale))
+    def without(self, chosen: Chosen) -> "Rows":
+        return self.take(np.setdiff1d(np.arange(self.n), chosen.get(self.start, ())))
 
     @property
     def block_rows(self) -> int:
@@ -108,10 +101,14 @@ class Rows:
         size = max(_BLOCK_ELEMENTS // max(self.p + self.k, 8), min(1024, max(self.n // 32, 256)))
         return size - size % 16
 
+    def targets(self, part: slice) -> "Rows":
+        """Return the same rows with some of the targets."""
+        return self if part.indices(self.k) == (0, self.k, 1) else replace(self, Y=self.Y[:, part])
+
     def take(self, positions: Array) -> "Rows":
         """Return a subset of the rows, without copying them."""
         weights = None if self.weights is None else self.weights[positions]
-        return replace(self, weights=weights, index=self.numbers(positions))
+        return replace(self, weights=weights, index=self.numbers(positions), stands_for=None)
 
     def x(self, positions: Any = slice(None), columns: slice = slice(None)) -> Array:
         """Return dense rows of X as stored: often a view of the caller's array."""
@@ -122,14 +119,34 @@ class Rows:
     def y(self, positions: Any = slice(None)) -> Array:
         return self.Y[self._source(positions)]
 
+    def less(self, origin: Array, positions: Any = slice(None)) -> Array:
+        """Return a float64 copy of rows of X less `origin`, which is sparse if X is."""
+        part = self.X[self._source(positions)]
+        if not self.is_sparse:
+            return np.subtract(part, origin, dtype=np.float64)
+        from scipy import sparse
+
+        part = sparse.csr_array(part, dtype=np.float64, copy=True)
+        if origin.any():
+            part = part - sparse.csr_array(np.ones((part.shape[0], 1))) @ sparse.csr_array(
+                origin[None, :]
+            )
+        return part
+
+    def row_weights(self, positions: Any = slice(None)) -> Array:
+        return (np.broadcast_to(1.0, self.n) if self.weights is None else self.weights)[positions]
+
     def root_weights(self, positions: Any = slice(None)) -> Array:
-        if self.weights is None:
-            return np.broadcast_to(1.0, self.n)[positions].copy()
-        return np.sqrt(self.weights[positions])
+        return np.sqrt(self.row_weights(positions))
 
     def numbers(self, positions: Any) -> Any:
-        """Return the rows' numbers in the caller's data."""
+        """Return the rows' places in X and Y."""
         return positions if self.index is None else self.index[positions]
+
+    def names(self, positions: Array) -> Array:
+        """Return the numbers by which the user knows the rows."""
+        numbers = self.numbers(positions)
+        return self.start + numbers if self.labels is None else self.labels[numbers]
 
     def _source(self, positions: Any) -> Any:
         numbers = self.numbers(positions)
@@ -187,7 +204,7 @@ class Rows:
 
     def refuse_values(self) -> NoReturn:
         """Explain why a product of these rows was not finite. Only then are they scanned."""
-        numbers = self.numbers(np.arange(self.n))
+        numbers = self.names(np.arange(self.n))
         for name, read in (("X", self.x), ("y", self.y)):
             for part in blocks(range(self.n), self.block_rows):
                 values = read(part).astype(np.float64)
@@ -198,16 +215,21 @@ class Rows:
                 validation.refuse_any(np.abs(values) > LARGEST, name, problem, numbers[part])
         raise ValueError("The weighted squares of X or y overflow. Rescale them or the weights.")
 
-    def refuse_underflow(self, columns: Array) -> None:
-        """Refuse to take for constant those `columns` whose squares merely underflowed."""
-        first = self.x(slice(1))[:, columns] if self.fit_intercept else 0
+    def first_and_varying(self, columns: Array) -> tuple[Array, Array]:
+        """Return the first row of `columns`, or zeros with no intercept, and which differ from it."""
+        first = self.x(slice(1))[0, columns] * self.fit_intercept
+        varies = np.zeros(len(columns), dtype=bool)
         for part in blocks(range(self.n), self.block_rows):
-            varies = (self.x(part)[:, columns] != first).any(axis=0)
-            if varies.any():
-                raise ValueError(
-                    f"X varies by less than the limit of {SMALLEST:g} in column "
-                    f"{columns[varies][0]} (counting from 0). Rescale it."
-                )
+            varies |= (self.x(part)[:, columns] != first).any(axis=0)
+        return first, varies
+
+
+def stack_rows(matrices: Sequence[Array]) -> Array:
+    if all(isinstance(matrix, np.ndarray) for matrix in matrices):
+        return np.vstack(matrices)
+    from scipy import sparse
+
+    return sparse.vstack([sparse.csr_array(matrix) for matrix in matrices], format="csr")
 
 
 def _blas_ready(X: Array) -> bool:

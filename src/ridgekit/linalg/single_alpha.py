@@ -9,6 +9,7 @@ from ridgekit.arrays import EPS, SINGLE_EPS, Array
 from ridgekit.linalg.cholesky import PROBES, Cholesky, probes
 from ridgekit.linalg.cross_products import column_scales, cross_products
 from ridgekit.linalg.outer_products import outer_products
+from ridgekit.linalg.problem import Problem
 from ridgekit.linalg.refine import GOAL, MOST_STEPS, NormalEquations, Solution, relative_size
 from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.spectrum import ROUGH
@@ -17,7 +18,7 @@ from ridgekit.linalg.spectrum import ROUGH
 _SINGLE_ROUGH = 0.02
 
 
-def solve_primal(rows: Rows, alpha: float, *, single: bool = False) -> Solution | None:
+def solve_primal(rows: Problem, alpha: float, *, single: bool = False) -> Solution | None:
     """Solve (X'X + alpha·I)β = X'y. With `single`, X'X is float32 and always corrected."""
     products = cross_products(rows, single=single)
     centre, squares = products.centre, products.xx.diagonal()
@@ -45,7 +46,7 @@ def solve_primal(rows: Rows, alpha: float, *, single: bool = False) -> Solution 
     return equations.refine(coef, "mixed-cholesky" if single else "cholesky", contraction)
 
 
-def _fits_single(rows: Rows, squares: Array, xy: Array) -> bool:
+def _fits_single(rows: Problem, squares: Array, xy: Array) -> bool:
     """Tell whether the columns stayed inside float32's range."""
     # A column whose squares all underflow still shows in the float64 product xy.
     in_range = ((squares > 1e-25) & (squares < 1e35)) | ((squares == 0) & ~xy.any(axis=1))

@@ -103,6 +103,15 @@ class Spectrum:
         """The residual degrees of freedom of least squares. At 0 it interpolates."""
         return self.n - self.free - self.rank
 
+    @property
+    def is_estimate(self) -> bool:
+        return False
+
+    @property
+    def nullity(self) -> int:
+        """The number of penalised directions that the data do not reach."""
+        return (self.reduction.count if self.reduction else int(self.scale.shape[0])) - self.rank
+
     @cached_property
     def V(self) -> Array:
         if hasattr(self.right, "shape"):

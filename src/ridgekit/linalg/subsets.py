@@ -55,4 +55,4 @@ def rotated(rows: Rows, spectrum: Spectrum) -> Rows:
     """Replace wide rows by their coordinates along V: fewer columns, and the same predictions."""
     assert spectrum.left is not None
     X = spectrum.left.U * spectrum.d / rows.root_weights()[:, None]
-    return Rows(X, rows.y(), rows.weights, None, rows.fit_intercept)
+    return Rows(X, rows.y(), rows.weights, fit_intercept=rows.fit_intercept)

@@ -8,13 +8,14 @@ import scipy.linalg
 from ridgekit.arrays import EPS, Array
 from ridgekit.linalg.cross_products import column_scales, cross_products
 from ridgekit.linalg.factor import CANCELS, Factor, factorize
+from ridgekit.linalg.problem import Problem
 from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.spectrum import RANK_TOLERANCE, ROUGH, LeftVectors, Spectrum
 from ridgekit.linalg.svd import eigh, quick_svd
 from ridgekit.linalg.threads import blas_for
 
 
-def fast_spectrum(rows: Rows) -> Spectrum | None:
+def fast_spectrum(rows: Problem) -> Spectrum | None:
     """Decompose X'X. Return None if that leaves too few digits for any use."""
     products = cross_products(rows)
     varies, scale = column_scales(rows, products.xx.diagonal(), products.centre.weight)
@@ -38,7 +39,7 @@ def fast_spectrum(rows: Rows) -> Spectrum | None:
     return _assemble(rows, d, z, rss, V, columns, scale, "gram-eigh", noise)
 
 
-def careful_spectrum(rows: Rows) -> Spectrum:
+def careful_spectrum(rows: Problem) -> Spectrum:
     """Decompose a triangular factor of X, which keeps QR's digits at every alpha."""
     products = cross_products(rows)
     squares = products.xx.diagonal()
@@ -73,7 +74,7 @@ def _full_rank(factor: Factor, norms: Array) -> tuple[Array, Array | None]:
 
 
 def _assemble(
-    rows: Rows,
+    rows: Problem,
     d: Array,
     z: Array,
     rss: Array,
@@ -86,7 +87,7 @@ def _assemble(
     right = np.zeros((rows.p, len(d)))
     right[columns] = V
     centre, free = cross_products(rows).centre, int(rows.fit_intercept)
-    return Spectrum(d, z, rss, right, None, centre, scale, rows.n, free, route, noise)
+    return Spectrum(d, z, rss, right, None, centre, scale, rows.count, free, route, noise)
 
 
 def left_blocks(rows: Rows, spectrum: Spectrum, span: range) -> Iterator[tuple[slice, LeftVectors]]:

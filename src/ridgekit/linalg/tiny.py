@@ -4,8 +4,9 @@ import numpy as np
 from scipy.linalg import lapack
 
 from ridgekit.arrays import EPS
+from ridgekit.linalg.problem import SMALLEST
 from ridgekit.linalg.refine import GOAL, Solution
-from ridgekit.linalg.rows import SMALLEST, Rows
+from ridgekit.linalg.rows import Rows
 
 _MOST_ELEMENTS, _MOST_COLUMNS = 2**15, 32
 

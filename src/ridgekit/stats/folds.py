@@ -20,13 +20,9 @@ Split = tuple[Array, Array]
 _KEPT_ELEMENTS = 2**25
 
 
-def as_splits(splits: Iterable[Any], rows: Rows) -> list[Split]:
-    """Validate (train, test) pairs, and renumber them among the rows of positive weight."""
-    total = rows.X.shape[0]
-    position = np.arange(total)
-    if rows.index is not None:
-        position = np.full(total, -1)
-        position[rows.index] = np.arange(rows.n)
+def as_splits(splits: Iterable[Any], used: Array) -> list[Split]:
+    """Validate (train, test) pairs, and renumber them among the rows marked as `used`."""
+    position, complete = np.where(used, np.cumsum(used) - 1, -1), used.all()
     result = []
     for number, pair in enumerate(splits):
         try:
@@ -37,7 +33,7 @@ def as_splits(splits: Iterable[Any], rows: Rows) -> list[Split]:
             raise ValueError(
                 f"Split {number} of cv must be a (train, test) pair of row numbers: {error}"
             ) from None
-        if rows.index is not None:
+        if not complete:
             train, test = train[train >= 0], test[test >= 0]
         if test.size and not train.size:
             raise ValueError(f"Split {number} of cv has no training row of positive weight.")

@@ -1,7 +1,8 @@
 """Exact leave-one-out errors and leverages, in blocks of rows and for many penalties at once."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -10,6 +11,7 @@ from ridgekit.arrays import Array, namespace
 from ridgekit.exceptions import Undefined
 from ridgekit.linalg.leverage import isolate, left_blocks
 from ridgekit.linalg.many_rows import press
+from ridgekit.linalg.problem import Chosen, Problem
 from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.spectrum import LeftVectors, Spectrum
 from ridgekit.linalg.threads import blocks, map_spans
@@ -27,20 +29,48 @@ class HeldOut:
     """A block of rows, ready to give its leave-one-out errors.
 
     Attributes:
-        positions: The rows' numbers.
+        rows, positions: Where the block is.
+        spectrum: The decomposition that `left` belongs to.
         S: (r, m), the share of each direction that each penalty removes.
         complement: (b, m), 1 - h. For interpolated rows S and this are rescaled alike.
     """
 
+    rows: Rows
     positions: Array
     left: LeftVectors
-    z: Array
+    spectrum: Spectrum
+    alphas: Array
     S: Array
     complement: Array
 
     @classmethod
-    def of(cls, positions: Array, left: LeftVectors, z: Array, S: Array) -> "HeldOut":
-        return cls(positions, left, z, S, (left.U * left.U) @ S + left.complement[:, None])
+    def of(
+        cls,
+        rows: Rows,
+        positions: Array,
+        left: LeftVectors,
+        spectrum: Spectrum,
+        alphas: Array,
+        S: Array,
+    ) -> "HeldOut":
+        complement = (left.U * left.U) @ S + left.complement[:, None]
+        return cls(rows, positions, left, spectrum, alphas, S, complement)
+
+    def take(self, chosen: Array) -> "HeldOut":
+        return replace(
+            self,
+            positions=self.positions[chosen],
+            left=_take(self.left, chosen),
+            complement=self.complement[chosen],
+        )
+
+    @property
+    def z(self) -> Array:
+        return self.spectrum.z
+
+    def leverage(self) -> Array:
+        """Return h, with shape (b, m)."""
+        return _leverage(self.left, removed(self.spectrum.d, self.alphas))
 
     def errors(self, alphas: slice = slice(None)) -> Array:
         """Return e/(1 - h), which is √w times the held-out residual, with shape (b, m, k)."""
@@ -64,57 +94,67 @@ class HeldOut:
         return xp.concat(sums, axis=0)
 
 
-def visit(rows: Rows, spectrum: Spectrum, alphas: Array, use: Callable[[HeldOut], T]) -> list[T]:
-    """Call `use` on blocks that cover every row once, from several threads."""
-    if rows.n <= spectrum.free:
+def visit(
+    problem: Problem, spectrum: Spectrum, alphas: Array, use: Callable[[HeldOut], T]
+) -> list[T]:
+    """Call `use` on blocks that cover every row once, from several threads or workers."""
+    if problem.n <= spectrum.free:
         raise Undefined(
-            f"Leave-one-out needs at least {spectrum.free + 1} rows, but X has {rows.n} sample(s)."
+            f"Leave-one-out needs at least {spectrum.free + 1} rows, but X has {problem.n} sample(s)."
         )
     S = removed(spectrum.d, alphas)
 
-    def exact(positions: Array, left: LeftVectors, d: Array, z: Array) -> list[T]:
-        if spectrum.reduction is not None:
-            _refuse_pinned(rows, positions, left)
-        # An interpolated row's error is U(Sz)/(U²S), which is 0/0 at alpha = 0 unless rescaled.
-        groups = ((left.complement > 0, removed), (left.complement == 0, relative_removed))
-        return [
-            use(HeldOut.of(positions[chosen], _take(left, chosen), z, shares(d, alphas)))
-            for chosen, shares in groups
-            if chosen.any()
-        ]
-
-    def run(span: range) -> tuple[list[T], list[Array]]:
+    def run(rows: Rows, span: range) -> tuple[list[T], list[Array]]:
         results, doubtful = [], []
         for part, left in left_blocks(rows, spectrum, span):
             positions = np.arange(part.start, part.stop)
             if spectrum.left is not None:
-                results += exact(positions, left, spectrum.d, spectrum.z)
+                results += map(use, _exact(rows, positions, left, spectrum, alphas))
                 continue
-            block = HeldOut.of(positions, left, spectrum.z, S)
-            near_one = block.complement[:, int(np.argmin(alphas))] < _NEAR_ONE
-            if near_one.any():
+            block = HeldOut.of(rows, positions, left, spectrum, alphas, S)
+            if (near_one := block.complement[:, int(np.argmin(alphas))] < _NEAR_ONE).any():
                 doubtful.append(positions[near_one])
-                block = HeldOut.of(positions[~near_one], _take(left, ~near_one), spectrum.z, S)
+                block = block.take(~near_one)
             if block.positions.size:
                 results.append(use(block))
         return results, doubtful
 
-    parts = map_spans(run, rows.n, spectrum.rank + len(alphas) * rows.k)
-    results = [result for done, _ in parts for result in done]
-    if doubtful := [positions for _, some in parts for positions in some]:
-        positions = np.concatenate(doubtful)
-        isolated = isolate(rows, positions)
+    def run_part(rows: Rows) -> tuple[list[T], Chosen]:
+        spans = map_spans(partial(run, rows), rows.n, spectrum.rank + len(alphas) * rows.k)
+        doubtful = [positions for _, some in spans for positions in some]
+        chosen = {rows.start: np.concatenate(doubtful)} if doubtful else {}
+        return [result for done, _ in spans for result in done], chosen
+
+    results, chosen = problem.fold(run_part, lambda a, b: (a[0] + b[0], a[1] | b[1]))
+    if chosen:
+        rows, positions, isolated = isolate(problem, chosen)
         assert isolated.left is not None
-        results += exact(positions, isolated.left, isolated.d, isolated.z)
+        results += map(use, _exact(rows, positions, isolated.left, isolated, alphas))
     return results
+
+
+def _exact(
+    rows: Rows, positions: Array, left: LeftVectors, spectrum: Spectrum, alphas: Array
+) -> Iterator[HeldOut]:
+    """Prepare rows whose 1 - h at alpha = 0 is known as a sum of positive terms."""
+    if spectrum.reduction is not None:
+        _refuse_pinned(rows, positions, left)
+    # An interpolated row's error is U(Sz)/(U²S), which is 0/0 at alpha = 0 unless rescaled.
+    for chosen, shares in (
+        (left.complement > 0, removed),
+        (left.complement == 0, relative_removed),
+    ):
+        if chosen.any():
+            S = shares(spectrum.d, alphas)
+            yield HeldOut.of(rows, positions[chosen], _take(left, chosen), spectrum, alphas, S)
 
 
 def _refuse_pinned(rows: Rows, positions: Array, left: LeftVectors) -> None:
     pinned = left.complement + (left.U * left.U).sum(axis=1) < 1e-20
     if pinned.any():
         raise Undefined(
-            f"Leave-one-out is undefined: row {rows.numbers(positions[pinned][0])} (counting from "
-            "0) alone determines an unpenalised coefficient. Use criterion='reml' or cv=."
+            f"Leave-one-out is undefined: row {rows.names(positions[pinned])[0]} "
+            "alone determines an unpenalised coefficient. Use criterion='reml' or cv=."
         )
 
 
@@ -122,7 +162,7 @@ def _take(left: LeftVectors, chosen: Array) -> LeftVectors:
     return left if chosen.all() else LeftVectors(*(member[chosen] for member in left))
 
 
-def score(rows: Rows, spectrum: Spectrum, alphas: Array) -> Array:
+def score(rows: Problem, spectrum: Spectrum, alphas: Array) -> Array:
     """Return the mean of w times the squared held-out residual, with shape (m, k)."""
     total = press(rows, spectrum, alphas)
     if total is None:
@@ -147,6 +187,10 @@ def leverage(rows: Rows, spectrum: Spectrum, alphas: Array) -> Array:
 
     def run(span: range) -> Array:
         parts = left_blocks(rows, spectrum, span)
-        return np.vstack([left.U**2 @ S + left.complement[:, None] for _, left in parts])
+        return np.vstack([_leverage(left, S) for _, left in parts])
 
-    return np.clip(1 - np.vstack(map_spans(run, rows.n, rows.p)), 0, 1)
+    return np.vstack(map_spans(run, rows.n, rows.p))
+
+
+def _leverage(left: LeftVectors, S: Array) -> Array:
+    return np.clip(1 - ((left.U * left.U) @ S + left.complement[:, None]), 0, 1)

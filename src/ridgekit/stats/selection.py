@@ -6,18 +6,19 @@ import numpy as np
 
 from ridgekit.arrays import Array
 from ridgekit.exceptions import warn
+from ridgekit.linalg.problem import Problem
 from ridgekit.linalg.refine import is_small
 from ridgekit.linalg.route import decompose
 from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.spectrum import Spectrum
-from ridgekit.stats import criteria, leave_one_out, search
+from ridgekit.stats import criteria, leave_one_out, rules, search
 from ridgekit.stats.search import Minimum, Score
 
 # A grid's edge is worth a warning when a penalty beyond it lowers the squared error this much.
 _EDGE_COST = 0.02
 
 
-def score(rows: Rows, spectrum: Spectrum, criterion: str, alphas: Array) -> Array:
+def score(rows: Problem, spectrum: Spectrum, criterion: str, alphas: Array) -> Array:
     """Return each target's score at each alpha, with shape (m, k). Lower is better."""
     if criterion == "loo":
         return leave_one_out.score(rows, spectrum, alphas)
@@ -26,7 +27,7 @@ def score(rows: Rows, spectrum: Spectrum, criterion: str, alphas: Array) -> Arra
 
 
 def select(
-    rows: Rows, criterion: str, alphas: Array | None = None, per_target: bool = False
+    rows: Problem, criterion: str, alphas: Array | None = None, per_target: bool = False
 ) -> Minimum:
     """Return the best alpha and its score: one of each, or one per target."""
     require_rows(rows)
@@ -37,7 +38,7 @@ def select(
             "criterion='bic' always chooses alpha = 0 when least squares fits every row exactly, "
             "as it does here. Use 'reml' or 'loo'."
         )
-    if criterion == "aicc" and rows.n <= spectrum.free + 2:
+    if criterion == "aicc" and spectrum.n <= spectrum.free + 2:
         raise ValueError(f"criterion='aicc' needs at least {spectrum.free + 3} rows, not {rows.n}.")
     hint = None
     if criterion == "loo" and not (per_target or is_small(rows)):
@@ -52,13 +53,20 @@ def select(
     return best
 
 
+def choose(rows: Problem, criterion: str, per_target: bool) -> Array:
+    """Return the alpha, or one per target, that a criterion or a rule gives."""
+    if criterion in rules.RULES:
+        return rules.by_rule(decompose(rows), criterion, per_target)
+    return select(rows, criterion, per_target=per_target).alpha
+
+
 def pooled(scores: Score, per_target: bool) -> Score:
     """Average the scores over the targets, unless each target has its own alpha."""
     return scores if per_target else lambda alphas: scores(alphas).mean(axis=1, keepdims=True)
 
 
 def _minimum(
-    rows: Rows,
+    rows: Problem,
     spectrum: Spectrum,
     criterion: str,
     alphas: Array | None,
@@ -71,18 +79,18 @@ def _minimum(
     return search.best_on_grid(scores(alphas), alphas)
 
 
-def require_rows(rows: Rows) -> None:
+def require_rows(rows: Problem) -> None:
     if rows.n < 2:
         raise ValueError(f"Choosing alpha needs at least 2 rows, but X has {rows.n} sample.")
 
 
-def without_leak(rows: Rows) -> Rows:
+def without_leak(rows: Problem) -> Problem:
     """Count the centring of wide data as the intercept that it is.
 
     In centred data each row is minus the sum of the others. With enough columns a model
     exploits that, and every criterion finds a perfect fit at alpha = 0.
     """
-    if rows.fit_intercept or rows.p < rows.n - 1 or not _is_centred(rows):
+    if rows.fit_intercept or rows.p < rows.n - 1 or not _is_centred(rows.gather()[0]):
         return rows
     warn(
         "X has as many columns as rows and was centred beforehand, which leaks each held-out row "
@@ -125,7 +133,7 @@ def warn_of_edge(alphas: Array, chosen: Array, trials: Array, gains: Array) -> N
 
 
 def _check_edges(
-    rows: Rows, spectrum: Spectrum, criterion: str, alphas: Array, best: Minimum
+    rows: Problem, spectrum: Spectrum, criterion: str, alphas: Array, best: Minimum
 ) -> None:
     trials = beyond(alphas, best.alpha)
     if not trials.size:
@@ -144,5 +152,5 @@ def _check_edges(
                 return
         outside = scores(criterion, trials)
         in_logs = criterion not in ("loo", "gcv")
-        ratios = np.exp((outside - best.score) / rows.n) if in_logs else outside / best.score
+        ratios = np.exp((outside - best.score) / spectrum.n) if in_logs else outside / best.score
     warn_of_edge(alphas, best.alpha, trials, 1 - ratios)

@@ -1,0 +1,253 @@
+"""Turning the data given to `rk.fit` into a problem for the engine."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ridgekit import validation
+from ridgekit.arrays import Array
+from ridgekit.linalg.partitions import merge_present, partitioned
+from ridgekit.linalg.penalty import Penalty
+from ridgekit.linalg.problem import Problem
+from ridgekit.linalg.rows import Rows, stack_rows
+from ridgekit.memory import require_memory
+from ridgekit.tables import plan as planning
+from ridgekit.tables import sources
+from ridgekit.tables.encoding import Column, Encoder
+from ridgekit.tables.names import Header
+from ridgekit.tables.options import ReadOptions, listed
+from ridgekit.tables.plan import Plan, Roles
+from ridgekit.tables.table import Batch, Selection, Table
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+# A file is streamed when its design would have more elements than this.
+_STREAM_ELEMENTS = 2**24
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """A problem, and how it relates to the user's table.
+
+    Attributes:
+        used: For each row of the table, whether it is in the problem. None if streamed.
+        groups: (n,), a number for each row's group.
+        unit: What the rows' names count: "line" or "row".
+        array_width: The number of columns, if the data was an array.
+    """
+
+    problem: Problem
+    encoder: Encoder
+    targets: list[str]
+    unpenalized: list[str]
+    notes: list[str]
+    used: Array | None = None
+    groups: Array | None = None
+    unit: str = "row"
+    array_width: int | None = None
+    table: Table | None = None
+    plan: Plan | None = None
+
+
+def prepare(
+    data: Any, roles: dict[str, Any], options: ReadOptions, standardize: bool, stream: bool | None
+) -> Inputs:
+    """`roles` has the arguments of `rk.fit` that name columns, or hold their values."""
+    if sources.is_table(data):
+        return _from_table(*_attach(data, roles), options, standardize, stream)
+    X = validation.as_matrix(data, "data")
+    names = array_names(X.shape[1])
+    for role in ("features", "ignore", "categorical", "unpenalized"):
+        if roles[role] is not None:
+            roles[role] = [
+                f"x{n}" if isinstance(n, int | np.integer) else n for n in listed(roles[role])
+            ]
+    if inputs := _from_array(X, roles, standardize):
+        return inputs
+    if validation.is_sparse(X):
+        raise ValueError("Sparse data can have no missing value and no categorical column.")
+    inputs = _from_table(
+        *_attach(dict(zip(names, X.T, strict=True)), roles), options, standardize, stream
+    )
+    return replace(inputs, array_width=len(names))
+
+
+def array_names(width: int) -> list[str]:
+    return [f"x{place}" for place in range(width)]
+
+
+def _is_named(value: Any) -> bool:
+    return isinstance(value, str) or (
+        isinstance(value, list | tuple) and all(isinstance(v, str) for v in value)
+    )
+
+
+def _target_names(target: Any) -> list[str]:
+    if hasattr(target, "columns"):
+        return list(map(str, getattr(target, "column_names", target.columns)))
+    if np.ndim(target) == 2:
+        return [f"y{place}" for place in range(np.shape(target)[1])]
+    return [str(getattr(target, "name", None) or "y")]
+
+
+def _roles(given: dict[str, Any]) -> Roles:
+    targets, features, ignore, categorical, unpenalized = (
+        list(map(str, listed(given[role])))
+        for role in ("target", "features", "ignore", "categorical", "unpenalized")
+    )
+    if not targets:
+        raise ValueError("target must name at least one column.")
+    chosen = None if given["features"] is None else features
+    return Roles(
+        targets, chosen, ignore, categorical, unpenalized, given["weights"], given["groups"]
+    )
+
+
+def _attach(data: Any, roles: dict[str, Any]) -> tuple[Any, Roles]:
+    """Add to the table any target, weights or groups that were given as values, not names."""
+    roles = {role: str(v) if isinstance(v, int) else v for role, v in roles.items()}
+    for role in ("target", "weights", "groups"):
+        values = roles[role]
+        if values is None or (_is_named(values) if role == "target" else isinstance(values, str)):
+            continue
+        if not sources.is_frame(data):
+            raise ValueError(f"With a file or a cluster, {role} must be the name of a column.")
+        data, names = sources.as_arrow(data), _target_names(values) if role == "target" else [role]
+        validation.require_length(values, role, len(data))
+        columns = np.asarray(values).T if np.ndim(values) == 2 else [values]
+        for place, column in enumerate(columns):
+            if (
+                role == "target"
+                and names[place] in data.column_names
+                and hasattr(values, "to_numpy")
+            ):
+                raise ValueError(
+                    f"data also holds the target {names[place]!r}. Pass that name as the target."
+                )
+            while names[place] in data.column_names:
+                names[place] += "'"
+            data = data.append_column(names[place], sources.as_column(column))
+        roles[role] = names if role == "target" else names[0]
+    return data, _roles(roles)
+
+
+def _from_array(X: Array, given: dict[str, Any], standardize: bool) -> Inputs | None:
+    """Use a complete numeric array in place. Return None if it needs a table's treatment."""
+    if (
+        _is_named(given["target"])
+        or given["categorical"]
+        or any(isinstance(given[r], str) for r in ("weights", "groups"))
+    ):
+        return None
+    n, p = X.shape
+    y = validation.as_targets(given["target"], n, "target")
+    with np.errstate(all="ignore"):
+        if np.isnan((np.ones(n, X.dtype) @ X).sum() + y.sum()):
+            return None
+    names = array_names(p)
+    roles = _roles(given | {"target": "y", "weights": None, "groups": None}).spelt(
+        Header([*names, "y"], "The array", limit=None)
+    )
+    if roles.features != names:
+        X = validation.as_matrix(X[:, [int(name[1:]) for name in roles.features or ()]], "data")
+    encoder = Encoder(tuple(Column(name, "number") for name in roles.features or ()))
+    weights = validation.as_weights(given["weights"], n, "weights")
+    rows = Rows.of(X, y, weights, standardize=standardize, penalty=_penalty(encoder, roles))
+    used = np.ones(n, dtype=bool) if weights is None else weights > 0
+    groups = None if given["groups"] is None else validation.as_groups(given["groups"], n)[used]
+    notes = [f"Left out {n - rows.n:,} row(s) with zero weight."] * (rows.n < n)
+    return Inputs(
+        rows,
+        encoder,
+        _target_names(given["target"]),
+        roles.unpenalized,
+        notes,
+        used,
+        groups,
+        array_width=p,
+    )
+
+
+def _penalty(encoder: Encoder, roles: Roles) -> Penalty | None:
+    raw, factors, spans = encoder.indicators(), np.ones(encoder.width), encoder.spans()
+    for name in spans.keys() & roles.unpenalized:
+        factors[spans[name]] = 0
+    return Penalty.of_factors(factors, raw) if raw.any() or not factors.all() else None
+
+
+def _from_table(
+    data: Any, roles: Roles, options: ReadOptions, standardize: bool, stream: bool | None
+) -> Inputs:
+    table = sources.open_table(data, roles.targets, Selection((), options))
+    spelt = roles.spelt(table.sheets[0].header)
+    if roles.features is None:
+        planning.require_same_columns(table.sheets, roles.ignore)
+    table.selection = planning.select(spelt, options)
+    named = {
+        *spelt.categorical,
+        *spelt.unpenalized,
+        *(spelt.features or () if roles.features else ()),
+    }
+    plan = planning.learn(table, spelt, named)
+    encoder, n = plan.encoder, plan.rows
+    model = {"standardize": standardize, "penalty": _penalty(encoder, spelt)}
+    elements = n * (2 * len(encoder.columns) if encoder.is_sparse else encoder.width)
+    if stream is None:
+        stream = (
+            not sources.is_frame(data)
+            and (table.is_remote or elements > _STREAM_ELEMENTS)
+            and n > encoder.width + 1
+        )
+    unit = "line" if table.sheets[0].separator else "row"
+    inputs = partial(
+        Inputs,
+        encoder=encoder,
+        targets=spelt.targets,
+        unpenalized=spelt.unpenalized,
+        notes=plan.notes,
+        unit=unit,
+    )
+    if stream:
+        shape = (n, encoder.width, len(spelt.targets))
+        return inputs(
+            partitioned(partial(_fold_rows, table, plan), shape, **model), table=table, plan=plan
+        )
+    require_memory(elements, "Holding the table in memory", "Pass a file, and let it be streamed.")
+    rows, used, groups = _in_memory(table, plan)
+    return inputs(replace(rows, **model), used=used, groups=groups)
+
+
+def rows_of(plan: Plan, batch: Batch) -> Rows:
+    piece = plan.piece(batch)
+    return Rows(piece.X, piece.Y, piece.weights, start=batch.start, labels=batch.numbers)
+
+
+def _fold_rows(
+    table: Table, plan: Plan, summarise: "Callable[[Rows], Any]", merge: "Callable[[Any, Any], Any]"
+) -> Any:
+    return table.fold(
+        lambda batch: summarise(rows_of(plan, batch)) if len(batch) else None,
+        partial(merge_present, merge),
+    )
+
+
+def _in_memory(table: Table, plan: Plan) -> tuple[Rows, Array, Array | None]:
+    X = None if plan.encoder.is_sparse else np.zeros((plan.rows, plan.encoder.width), order="F")
+    pieces, labels, used = [], [], []
+    for batch in table:
+        pieces.append(
+            plan.piece(batch, None if X is None else X[batch.start : batch.start + len(batch)])
+        )
+        labels.append(batch.numbers)
+        used.append(batch.used)
+    matrices, *others = zip(*pieces, strict=True)
+    Y, weights, groups = (None if parts[0] is None else np.concatenate(parts) for parts in others)
+    rows = Rows(stack_rows(matrices) if X is None else X, Y, weights, labels=np.concatenate(labels))
+    return (
+        rows,
+        np.concatenate(used),
+        None if groups is None else validation.as_groups(groups, rows.n),
+    )

@@ -1,0 +1,129 @@
+"""Applying a fit to new rows, a batch at a time."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ridgekit import validation
+from ridgekit.analysis.inputs import array_names
+from ridgekit.arrays import Array
+from ridgekit.exceptions import warn
+from ridgekit.linalg.predict import predict
+from ridgekit.stats.deletion import Deletion
+from ridgekit.stats.intervals import t_quantile
+from ridgekit.tables import matching
+from ridgekit.tables.encoding import Encoded
+from ridgekit.tables.options import ReadOptions
+from ridgekit.tables.sources import is_table
+
+if TYPE_CHECKING:
+    from ridgekit.analysis.result import Fit
+
+
+@dataclass(eq=False)
+class Predictor:
+    """Predictions, and intervals too if there is a `level`."""
+
+    fit: "Fit"
+    level: float | None = None
+    method: str = "normal"
+
+    def __post_init__(self) -> None:
+        validation.require_choice(self.method, "method", ("normal", "jackknife+"))
+        if self.level is not None:
+            # Refuse now what a saved model cannot do.
+            _ = (
+                self._deletions
+                if self.method == "jackknife+"
+                else self.fit.responses[0].uncertainty
+            )
+
+    def match(
+        self, data: Any, reading: dict[str, Any], carried: Iterable[str] = ()
+    ) -> matching.Matched:
+        options = ReadOptions.of(reading)
+        options = replace(options, missing=self.fit.missing + options.missing)
+        return matching.Matched.of(data, self.fit.encoder, options, carried)
+
+    def collect(self, data: Any, reading: dict[str, Any], weights: Any = None) -> Array:
+        """Return the predictions, or the limits, for all of `data`."""
+        if weights is not None:
+            weights = validation.as_real(weights, "weights").astype(np.float64)
+            validation.refuse_any(~(weights > 0), "weights", "is not positive")
+        results, start, surprises = [], 0, Counter[tuple[str, str | None]]()
+        for encoded in self._encoded(data, reading):
+            stop = start + encoded.X.shape[0]
+            some = 1.0 if weights is None else weights[start:stop] if weights.ndim else weights
+            if np.ndim(some) and np.shape(some) != (stop - start,):
+                raise ValueError("weights must be a number, or have one value for each row.")
+            values = self.values(encoded, some)
+            results.append(values[..., 0] if self.level is None else values[..., 1:])
+            start, surprises = stop, surprises + encoded.surprises
+        if np.ndim(weights):
+            validation.require_length(weights, "weights", start)
+        for note in matching.describe(surprises):
+            warn(note)
+        result = np.concatenate(results).astype(self.fit.dtype, copy=False)
+        return result[:, 0] if len(self.fit.responses) == 1 else result
+
+    def _encoded(self, data: Any, reading: dict[str, Any]) -> Iterator[Encoded]:
+        if not is_table(data):
+            X, encoder = validation.as_matrix(data, "data"), self.fit.encoder
+            names = [column.name for column in encoder.columns]
+            if X.shape[1] == self.fit.array_width != len(names):
+                places = {name: place for place, name in enumerate(array_names(X.shape[1]))}
+                X = X[:, [places[name] for name in names]]
+            if X.shape[1] != len(names):
+                raise ValueError(
+                    f"data has {X.shape[1]} columns, but the model was fitted on {len(names)}."
+                )
+            if validation.is_sparse(X) or (encoder.is_plain and not np.isnan(X.sum())):
+                yield Encoded(X, {}, Counter())
+                return
+            data = dict(zip(names, X.T, strict=True))
+        matched = self.match(data, reading)
+        yield from map(matched.encode, matched.table)
+
+    def values(self, encoded: Encoded, weights: Array = 1.0) -> Array:
+        """Return each row's and target's prediction, then any limits, with shape (n, k, 1 or 3)."""
+        fitted = predict(encoded.X, *self._model)
+        if self.level is None:
+            return fitted[:, :, None]
+        result = np.repeat(fitted[:, :, None], 3, axis=2)
+        weights = np.broadcast_to(weights, len(fitted))
+        for j, response in enumerate(self.fit.responses):
+            extra = np.zeros(len(fitted))
+            for name, rows in encoded.unseen.items():
+                extra[rows] += self._level_variance(j, name)
+            if self.method == "normal":
+                half = response.half_width(encoded.X, self.level, weights, extra)
+                result[:, j, 1:] += half[:, None] * [-1, 1]
+            else:
+                limits = self._deletions[j].jackknife_plus(encoded.X, self.level, weights)
+                widening = t_quantile(self.level, np.inf) * np.sqrt(extra)[:, None]
+                result[:, j, 1:] += np.where(
+                    widening > 0, np.hypot(limits, widening) * [-1, 1], limits
+                )
+        return result
+
+    @cached_property
+    def _model(self) -> tuple[Array, Array]:
+        responses = self.fit.responses
+        return np.column_stack([r.coef for r in responses]), np.array(
+            [r.intercept for r in responses]
+        )
+
+    @cached_property
+    def _deletions(self) -> list[Deletion]:
+        return [self.fit.deletion(j, "The jackknife+") for j in range(len(self.fit.responses))]
+
+    def _level_variance(self, j: int, name: str) -> float:
+        """An unseen level's effect has the prior's variance, or that of the unpenalised levels."""
+        response = self.fit.responses[j]
+        if name in self.fit.unpenalized:
+            return float(response.coef[self.fit.encoder.spans()[name]].var())
+        return response.quality.prior_variance

@@ -1,0 +1,204 @@
+"""A fit in words and one table, as text or HTML."""
+
+import textwrap
+import unicodedata
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ridgekit.analysis.response import Response
+from ridgekit.analysis.result import Fit
+from ridgekit.arrays import Array
+from ridgekit.exceptions import Undefined
+
+METHODS = {"reml": "REML", "loo": "leave-one-out", "gcv": "GCV", "aicc": "AICc", "bic": "BIC"}
+METHODS |= {
+    "cv": "cross-validation",
+    "hkb": "the Hoerl-Kennard-Baldwin rule",
+    "lw": "the Lawless-Wang rule",
+}
+_SPREAD_ONLY = "They measure the spread of the shrunken estimate and not its bias, so they can miss the true value more often."
+_INTERVALS = {
+    "posterior": "credible intervals, from posterior errors",
+    "sampling": "confidence intervals, from sampling errors",
+    "hc3": "confidence intervals, from HC3 errors",
+    "cluster": "confidence intervals, from errors clustered by group",
+}
+_WIDTH, _LONGEST_NAME = 96, 40
+
+
+class Section(NamedTuple):
+    """One target: labelled figures, a table whose first row is its heading, and notes."""
+
+    title: str
+    facts: list[tuple[str, str]]
+    table: list[list[str]]
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What `Fit.summary` returns. Print it, or leave it as a notebook cell's value."""
+
+    sections: list[Section]
+    notes: list[str]
+
+    def __repr__(self) -> str:
+        return self.text()
+
+    def text(self, *, data_notes: bool = True) -> str:
+        parts = [_section_text(section) for section in self.sections]
+        return "\n\n".join(parts + [_wrapped(self.notes)] * bool(self.notes and data_notes))
+
+    def _repr_html_(self) -> str:
+        from ridgekit.analysis.pages import render
+
+        return render("summary.html", summary=self)
+
+
+def printable(text: str) -> str:
+    """Show control characters as escapes, so that a name cannot steer the terminal."""
+    return "".join(
+        ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cf", "Cs", "Zl", "Zp") else c
+        for c in text
+    )
+
+
+def shortened(name: str, most: int) -> str:
+    """Cut the middle out of a long name, since levels differ at the end."""
+    return name if len(name) <= most else f"{name[: most // 2]}…{name[-((most - 1) // 2) :]}"
+
+
+def _wrapped(notes: list[str]) -> str:
+    return "\n".join(
+        textwrap.fill(printable(note), _WIDTH, subsequent_indent="  ", break_on_hyphens=False)
+        for note in notes
+    )
+
+
+def _section_text(section: Section) -> str:
+    rows = [[shortened(printable(row[0]), _LONGEST_NAME), *row[1:]] for row in section.table]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    table = [
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
+        for row in rows
+    ]
+    facts = [f"{label:<20}{value}" for label, value in section.facts]
+    return "\n".join(
+        [printable(section.title), "", *facts, "", *table, "", _wrapped(section.notes)]
+    )
+
+
+def number(value: float, digits: int = 4) -> str:
+    if np.isnan(value):
+        return ""
+    return f"{value:,.0f}" if 10**digits - 0.5 <= abs(value) < 1e9 else f"{value + 0.0:.{digits}g}"
+
+
+def largest_effects(fit: Fit, j: int) -> Array:
+    """Order the coefficients by the effect of one standard deviation of their column."""
+    return np.argsort(-np.abs(fit.responses[j].coef) * fit.spread, kind="stable")
+
+
+def summarise(fit: Fit, errors: str, level: float, max_terms: int | None) -> Summary:
+    sections = [_section(fit, j, errors, level, max_terms) for j in range(len(fit.responses))]
+    return Summary(sections, fit.notes)
+
+
+def _section(fit: Fit, j: int, errors: str, level: float, max_terms: int | None) -> Section:
+    response, p = fit.responses[j], fit.encoder.width
+    columns = fit.columns(j, errors, level)
+    notes = _interval_notes(response, columns, errors, level)
+    shown = np.arange(p)
+    if max_terms is not None and p > max_terms:
+        shown = largest_effects(fit, j)[:max_terms]
+        notes.insert(
+            0,
+            f"These are the {max_terms} largest effects of {p:,}, by coefficient times standard deviation. For all, use max_terms=None (--all).",
+        )
+    names = ["intercept", *fit.feature_names]
+    filled = {name: values for name, values in columns.items() if not np.isnan(values).all()}
+    table = [["term", *filled]]
+    table += [
+        [names[i], *(_cell(name, values[i]) for name, values in filled.items())]
+        for i in [0, *(shown + 1)]
+    ]
+    facts = _facts(fit, response)
+    try:
+        facts += _row_facts(fit, j)
+    except Undefined as reason:
+        notes.append(f"No leave-one-out R² or influential rows: {reason}")
+    notes += filter(None, [response.dependence()])
+    return Section(f"Ridge regression of {response.name}", facts, table, notes)
+
+
+def _cell(column: str, value: float) -> str:
+    if column == "p_value":
+        return "<1e-16" if value < 1e-16 else number(value, 2)
+    return number(value, 3 if column == "vif" else 4)
+
+
+def _facts(fit: Fit, response: Response) -> list[tuple[str, str]]:
+    choice, quality = response.choice, response.quality
+    how = f"chosen by {METHODS[choice.method]}" if response.is_chosen else "as given"
+    estimate = ", a randomised estimate" * choice.is_estimate
+    before, after = (number(value, 3) for value in quality.condition)
+    facts = {
+        "rows, columns": f"{quality.rows:,}, {fit.encoder.width:,}",
+        "alpha": f"{number(choice.alpha)}, {how}{estimate * response.is_chosen}, on {'standardised' if fit.standardize else 'raw'} columns",
+        "degrees of freedom": f"{number(quality.df)}, and {quality.free} unpenalised{estimate}",
+        "noise sd": number(quality.noise_variance**0.5) or "undefined",
+        "condition number": before and f"{before} without the penalty, {after} with it",
+        "R²": number(quality.r_squared) or "undefined, since the target is constant",
+        "cross-validated R²": "" if choice.cv_r_squared is None else number(choice.cv_r_squared),
+    }
+    return [(label, value) for label, value in facts.items() if value]
+
+
+def _row_facts(fit: Fit, j: int) -> list[tuple[str, str]]:
+    (r_squared, top), unit = fit.overviews[j], fit.trained("This").unit
+    distances = fit.responses[j].cooks_distance(top)
+    rows = [
+        f"{unit} {name} ({distance:.2g})"
+        for name, distance in zip(top.names, distances, strict=True)
+        if distance > 0
+    ]
+    facts = [("leave-one-out R²", number(r_squared) or "undefined")]
+    return facts + [("influential rows", f"{', '.join(rows)}, by Cook's distance")] * bool(rows)
+
+
+def _interval_notes(
+    response: Response, columns: dict[str, Array], errors: str, level: float
+) -> list[str]:
+    if not response.has_covariance:
+        why = (
+            "is too large to decompose"
+            if response.choice.is_estimate
+            else "was saved without its whole covariance"
+        )
+        return [f"There are no standard errors, since the model {why}."]
+    if reason := response.withheld():
+        return [reason]
+    alpha = response.choice.alpha
+    kind = (
+        "confidence intervals, as in least squares"
+        if errors == "posterior" and not (alpha or response.is_chosen)
+        else _INTERVALS[errors]
+    )
+    notes = [f"Lower and upper are {100 * level:g}% {kind}."]
+    if errors == "posterior" and response.is_chosen:
+        notes[0] += (
+            " They and the p-values allow for the choice of alpha. They cover on average over coefficients, and less often for the largest."
+        )
+    elif errors != "posterior" and alpha:
+        notes[0] += f" {_SPREAD_ONLY}"
+    if np.isnan(response.quality.noise_variance):
+        notes.append(
+            "The model fits every row exactly, so the noise cannot be told from the signal."
+        )
+    if blank := int(np.isnan(columns["lower"]).sum()):
+        notes.append(
+            f"{blank:,} term(s) have no interval: the column is constant, the data cannot tell it from others, or the fit is exact."
+        )
+    return notes

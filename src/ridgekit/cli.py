@@ -1,0 +1,218 @@
+"""The command line. Results go to stdout, and notes, warnings and progress to stderr."""
+
+import io
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+import ridgekit as rk
+from ridgekit.progress import show_progress
+
+_FILE = click.Path(path_type=Path)
+_LEVEL = click.FloatRange(0, 1, min_open=True, max_open=True)
+_CRITERIA = ("reml", "loo", "gcv", "aicc", "bic", "hkb", "lw")
+_READING = (
+    click.option(
+        "--encoding", default="utf-8", metavar="NAME", help="Of a text file, such as cp1252."
+    ),
+    click.option("--separator", metavar="CHAR", help="Between cells, if not , ; | or a tab."),
+    click.option("--sheet", metavar="NAME", help="Of a workbook. The default is the first."),
+    click.option(
+        "--decimal", type=click.Choice(".,"), help="The decimal mark, if it is ambiguous."
+    ),
+    click.option(
+        "--dates", type=click.Choice(["dmy", "mdy"]), help="Their order, if it is ambiguous."
+    ),
+    click.option(
+        "--missing", multiple=True, metavar="WORD", help="A further word for a missing value."
+    ),
+    click.option("--skip-rows", multiple=True, type=int, metavar="N", help="Leave out this line."),
+)
+
+
+def _reading_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_READING):
+        command = option(command)
+    return command
+
+
+def _names(flag: str, text: str, **others: Any) -> Callable[..., Any]:
+    return click.option(flag, multiple=True, metavar="NAME", help=text, **others)
+
+
+def _note(text: object) -> None:
+    from ridgekit.analysis.summary import printable
+
+    click.echo(printable(str(text)), err=True)
+
+
+@contextmanager
+def _reporting() -> Iterator[None]:
+    """Turn warnings into notes, and errors into one line with no traceback."""
+    try:
+        with warnings.catch_warnings(), show_progress(sys.stderr.isatty()):
+            warnings.showwarning = lambda message, *_: _note(f"Warning: {message}")
+            yield
+            sys.stdout.flush()
+    except BrokenPipeError:
+        raise  # click ends quietly.
+    except KeyboardInterrupt:
+        _note("Interrupted.")
+        sys.exit(130)
+    except (ValueError, OSError, MemoryError, ImportError) as error:
+        _note(f"Error: {error}")
+        sys.exit(1)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(rk.__version__, prog_name="ridgekit")
+def main() -> None:
+    """Ridge regression on a table, with the penalty chosen for you.
+
+    \b
+    Examples:
+      ridgekit fit houses.csv --target price --model houses.model --report houses.html
+      ridgekit predict houses.model new.csv --interval 0.95 --keep id
+    """
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+@main.command()
+@click.argument("files", nargs=-1, required=True, type=_FILE)
+@_names("--target", "The column to predict.", required=True)
+@click.option("--alpha", type=float, help="Use this penalty, instead of choosing one.")
+@click.option(
+    "--criterion",
+    type=click.Choice(_CRITERIA),
+    default="reml",
+    show_default=True,
+    help="How to choose it.",
+)
+@click.option("--cv", type=int, metavar="K", help="Choose it on K blocks of rows, or of --groups.")
+@click.option(
+    "--standardize/--no-standardize",
+    default=True,
+    help="Penalise numeric columns in standard units (the default).",
+)
+@_names("--features", "Use only the columns so named.")
+@_names("--ignore", "Leave out this column.")
+@_names("--categorical", "Read this column as labels.")
+@_names("--unpenalized", "Do not shrink this column.")
+@click.option("--weights", metavar="NAME", help="The column of precision weights.")
+@click.option("--groups", metavar="NAME", help="The column that marks dependent rows.")
+@click.option(
+    "--errors",
+    type=click.Choice(["posterior", "sampling", "hc3", "cluster"]),
+    default="posterior",
+    show_default=True,
+    help="The kind of standard error.",
+)
+@click.option("--level", type=_LEVEL, default=0.95, show_default=True, help="Of the intervals.")
+@click.option(
+    "--all", "show_all", is_flag=True, help="Print every coefficient, not the 40 largest."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@click.option("--model", type=_FILE, help="Save the model here.")
+@click.option(
+    "--covariance/--no-covariance", default=True, help="Save what intervals need (the default)."
+)
+@click.option("--report", type=_FILE, help="Write an HTML report here.")
+@click.option(
+    "--stream/--no-stream", default=None, help="Read in passes. By default, if the files are large."
+)
+@click.option(
+    "--case", type=click.Choice(["merge", "keep"]), help="For labels that differ only in case."
+)
+@_reading_options
+def fit(
+    files: tuple[Path, ...],
+    errors: str,
+    level: float,
+    show_all: bool,
+    as_json: bool,
+    model: Path | None,
+    covariance: bool,
+    report: Path | None,
+    **options: Any,
+) -> None:
+    """Fit a model to CSV, TSV, Parquet or Excel FILES, and print it.
+
+    Repeat an option to name several columns.
+
+    \b
+    Examples:
+      ridgekit fit diabetes.csv --target progression
+      ridgekit fit sales.xlsx --target price --ignore id --categorical zip --report sales.html
+      ridgekit fit visits.csv --target score --groups patient --cv 5 --errors cluster --json
+    """
+    with _reporting():
+        from ridgekit.analysis import output
+        from ridgekit.analysis.files import require_writable
+
+        for file in filter(None, (model, report)):
+            require_writable(file, files)
+        if model and report and model.resolve() == report.resolve():
+            raise ValueError("--model and --report name the same file.")
+        result = rk.fit(files, **options | {"features": options["features"] or None})
+        for note in result.notes:
+            _note(note)
+        if as_json:
+            text = output.as_json(result, errors, level)
+        else:
+            text = result.summary(errors, level, None if show_all else 40).text(data_notes=False)
+        if model:
+            result.save(model, covariance)
+        if report:
+            result.report(report, errors, level)
+        click.echo(text)
+
+
+@main.command()
+@click.argument("model", type=_FILE)
+@click.argument("files", nargs=-1, required=True, type=_FILE)
+@click.option(
+    "--interval", type=_LEVEL, metavar="LEVEL", help="Add prediction limits, such as 0.95."
+)
+@_names("--keep", "Copy this column to the output.")
+@click.option("--output", "destination", type=_FILE, help="Write here, instead of to stdout.")
+@_reading_options
+def predict(
+    model: Path,
+    files: tuple[Path, ...],
+    interval: float | None,
+    keep: tuple[str, ...],
+    destination: Path | None,
+    **reading: Any,
+) -> None:
+    """Write a CSV row of predictions from MODEL for each row of FILES.
+
+    Columns are matched by name.
+
+    \b
+    Examples:
+      ridgekit predict houses.model new.csv
+      ridgekit predict houses.model new.csv --interval 0.95 --keep id --output prices.csv
+    """
+    with _reporting(), ExitStack() as stack:
+        from ridgekit.analysis import output
+        from ridgekit.analysis.files import writing
+        from ridgekit.analysis.prediction import Predictor
+
+        raw = (
+            stack.enter_context(writing(destination, [model, *files]))
+            if destination
+            else sys.stdout.buffer
+        )
+        predictor = Predictor(rk.load(model), interval)
+        matched = predictor.match(files, reading, keep)
+        stream = io.TextIOWrapper(raw, "utf-8", newline="")
+        stack.callback(stream.detach)
+        notes = [note for sheet in matched.table.sheets for note in sheet.notes]
+        for note in notes + output.write_predictions(predictor, matched, stream):
+            _note(note)

@@ -1,0 +1,99 @@
+"""A few made-up rows that give the same fits as any number of real ones."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ridgekit.arrays import Array
+from ridgekit.linalg.complete import Contrasts
+from ridgekit.linalg.cross_products import cross_products
+from ridgekit.linalg.factor import factorize
+from ridgekit.linalg.problem import SMALLEST
+from ridgekit.linalg.rows import Rows
+
+_PENDING_ELEMENTS = 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Compressed:
+    """Rows with the weight, means and cross-products of all those added, to QR's accuracy.
+
+    They are held about an origin, so that a large mean costs no digits. Batches wait until
+    there are enough of them to be worth a factorisation.
+    """
+
+    pieces: tuple[Rows, ...]
+    x_origin: Array
+    y_origin: Array
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Compressed":
+        """Copy what is needed of `rows`, which may be overwritten afterwards."""
+        if rows.n > _most_pending(rows):
+            return _compress(rows, np.zeros(rows.p), np.zeros(rows.k))
+        with np.errstate(all="ignore"):
+            origin = rows.origin()
+            return cls((_shifted(rows, *origin),), *origin)
+
+    def merge(self, other: "Compressed") -> "Compressed":
+        merged = replace(
+            self, pieces=self.pieces + other.about(self.x_origin, self.y_origin).pieces
+        )
+        if sum(piece.n for piece in merged.pieces) > _most_pending(self.pieces[0]):
+            return _compress(merged.rows(), self.x_origin, self.y_origin)
+        return replace(merged, pieces=(merged.rows(),)) if len(merged.pieces) > 64 else merged
+
+    def about(self, x_origin: Array, y_origin: Array) -> "Compressed":
+        dx, dy = x_origin - self.x_origin, y_origin - self.y_origin
+        return Compressed(
+            tuple(_shifted(piece, dx, dy) for piece in self.pieces), x_origin, y_origin
+        )
+
+    def rows(self) -> Rows:
+        """Return the rows less the origin."""
+        return replace(
+            Rows.stack(self.pieces), stands_for=sum(piece.count for piece in self.pieces)
+        )
+
+
+def _most_pending(rows: Rows) -> int:
+    return max(4 * (rows.p + 2), _PENDING_ELEMENTS // (rows.p + rows.k))
+
+
+def _shifted(rows: Rows, dx: Array, dy: Array) -> Rows:
+    weights = None if rows.weights is None else rows.weights.copy()
+    return replace(
+        rows,
+        X=rows.less(dx),
+        Y=np.subtract(rows.y(), dy, dtype=np.float64),
+        weights=weights,
+        index=None,
+        labels=None,
+    )
+
+
+def _compress(rows: Rows, x_origin: Array, y_origin: Array) -> Compressed:
+    """Spread the rows of the triangular factor about the mean, as p + 2 rows of equal weight."""
+    products = cross_products(rows)
+    centre, squares, free = products.centre, products.xx.diagonal(), int(rows.fit_intercept)
+    size = rows.p + 1
+    X, Y = np.zeros((size, rows.p)), np.zeros((size, rows.k))
+    Y[-1] = np.sqrt(np.maximum(products.yy, 0))
+    if (columns := np.flatnonzero(squares > SMALLEST**2)).size:
+        R, T, order, z, rss, _ = factorize(rows, products, columns)
+        X[: len(R), order] = np.hstack([R, R @ T]) * np.sqrt(squares[order])
+        Y[: len(R)], Y[-1] = z, np.sqrt(np.maximum(rss, 0))
+    contrasts, weight = (
+        Contrasts.of(np.ones(size + 1) if free else None),
+        centre.weight / (size + free),
+    )
+    # Adding the origins rounds, and the offsets take up what was lost.
+    new_x, new_y = x_origin + centre.x_origin, y_origin + centre.y_origin
+    X = contrasts.expand(X) / weight**0.5 + (
+        centre.x_offset + ((x_origin - new_x) + centre.x_origin)
+    )
+    Y = contrasts.expand(Y) / weight**0.5 + (
+        centre.y_offset + ((y_origin - new_y) + centre.y_origin)
+    )
+    piece = Rows(X, Y, np.full(len(X), weight), stands_for=rows.count, **rows.options())
+    return Compressed((piece,), new_x, new_y)

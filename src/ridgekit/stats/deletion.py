@@ -1,0 +1,144 @@
+"""How one target's fit changes when a row, or a group of rows, is left out.
+
+Sandwich standard errors and the jackknife+ are both built from those changes.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ridgekit.arrays import Array
+from ridgekit.exceptions import warn
+from ridgekit.linalg.route import solve
+from ridgekit.linalg.rows import Rows
+from ridgekit.linalg.spectrum import Spectrum
+from ridgekit.linalg.threads import blocks
+from ridgekit.stats import leave_one_out
+from ridgekit.stats.covariance import Functionals, centre_rows, coordinates, factors
+from ridgekit.stats.shrinkage import relative_removed
+
+# When I - H has an eigenvalue this small within a group, the group is refitted instead.
+_NEARLY_SINGULAR = 1e-6
+_BLOCK_ELEMENTS = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class Deletion:
+    rows: Rows
+    spectrum: Spectrum
+    alpha: float
+
+    @cached_property
+    def errors(self) -> Array:
+        """√w times each row's held-out residual."""
+        return leave_one_out.errors(self.rows, self.spectrum, np.array([self.alpha]))[:, 0, 0]
+
+    @cached_property
+    def _factors(self) -> Array:
+        return factors(self.spectrum, np.array([self.alpha]))[:, 0]
+
+    @cached_property
+    def _effects(self) -> Array:
+        """What a unit of each whitened coordinate of y adds to the intercept and coefficients."""
+        return (Functionals.coefficients(self.spectrum).coordinates * self._factors).T
+
+    @cached_property
+    def _fit(self) -> tuple[Array, Array]:
+        coef = self.spectrum.coef(np.array([self.alpha]))
+        return coef[:, 0], self.spectrum.centre.intercept(coef)
+
+    def _centred(self, positions: Array) -> tuple[Array, Array]:
+        root = self.rows.root_weights(positions)[:, None]
+        return centre_rows(self.spectrum, self.rows.x(positions)) * root, root
+
+    def row_changes(self) -> Iterator[Array]:
+        """Yield blocks (b, 1 + p): what each row adds to the intercept and the coefficients."""
+        for part in blocks(range(self.rows.n), self.rows.block_rows):
+            whitened = coordinates(self.spectrum, *self._centred(part))
+            yield (whitened * self.errors[part, None]) @ self._effects
+
+    def group_changes(self, labels: Array) -> Iterator[Array]:
+        """Like `row_changes`, for the groups numbered in `labels`."""
+        order = np.argsort(labels, kind="stable")
+        pending = []
+        for members in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
+            if (pull := self._pull(members)) is None:
+                yield self._refitted_change(members)[None, :]
+            else:
+                pending.append(pull)
+            if len(pending) == 256:
+                yield np.array(pending) @ self._effects
+                pending = []
+        if pending:
+            yield np.array(pending) @ self._effects
+
+    def _pull(self, members: Array) -> Array | None:
+        """Return Z'(I - H)⁻¹e for a group whose whitened rows are Z, if that is accurate."""
+        spectrum, centre = self.spectrum, self.spectrum.centre
+        X, root = self._centred(members)
+        Z = coordinates(spectrum, X, root)
+        if not spectrum.spare and spectrum.left is not None:
+            U = spectrum.left.U[members]
+            weighted = U * relative_removed(spectrum.d, np.array([self.alpha])).T
+            held_out = _solve_if_sound(weighted @ U.T, weighted @ spectrum.z[:, 0], relative=True)
+            return None if held_out is None else held_out @ Z
+        y = np.subtract(self.rows.y(members), centre.y_origin, dtype=np.float64) - centre.y_offset
+        residuals = (y * root)[:, 0] - X @ self._fit[0]
+        half = Z * np.sqrt(self._factors)
+        if len(members) <= Z.shape[1]:
+            held_out = _solve_if_sound(np.eye(len(half)) - half @ half.T, residuals)
+            return None if held_out is None else held_out @ Z
+        # Woodbury's identity keeps the system small for a large group.
+        inner = _solve_if_sound(np.eye(Z.shape[1]) - half.T @ half, residuals @ half)
+        return None if inner is None else (residuals + half @ inner) @ Z
+
+    def _refitted_change(self, members: Array) -> Array:
+        others = np.setdiff1d(np.arange(self.rows.n), members)
+        rest = self.rows.with_scales(self.spectrum.scale).take(others)
+        coef, intercept, _ = solve(rest, np.array([self.alpha]))
+        return np.append(self._fit[1] - intercept, self._fit[0] - coef[:, 0])
+
+    def jackknife_plus(self, X: Array, level: float, weights: Array) -> Array:
+        """Return the jackknife+ limits about the prediction for each row of X, with shape (j, 2).
+
+        Barber, Candès, Ramdas and Tibshirani (2021). `weights` are the new rows' own.
+        """
+        n = self.rows.n
+        rank = math.ceil(level * (n + 1) - 1e-9)
+        if rank > n:
+            warn(f"A {level:.4g} jackknife+ interval is unbounded with only {n} rows.")
+            return np.tile([-np.inf, np.inf], (X.shape[0], 1))
+        result = np.empty((X.shape[0], 2))
+        for part in blocks(range(X.shape[0]), max(_BLOCK_ELEMENTS // max(n, self.rows.p), 4)):
+            shifts = self._influence(X[part])
+            shifts *= -self.errors
+            spread = np.abs(self.errors) / np.sqrt(weights[part, None])
+            result[part, 0] = np.partition(shifts - spread, n - rank)[:, n - rank]
+            result[part, 1] = np.partition(shifts + spread, rank - 1)[:, rank - 1]
+        return result
+
+    def _influence(self, X: Array) -> Array:
+        """Return √w(1/W + x'Axᵢ) for each new row x and each training row i, with shape (j, n)."""
+        spectrum, centre = self.spectrum, self.spectrum.centre
+        basis = spectrum.whitened
+        along = (
+            centre_rows(spectrum, X) @ basis * self._factors[len(self._factors) - basis.shape[1] :]
+        )
+        solved = along @ basis.T
+        constant = self.rows.fit_intercept / centre.weight - solved @ centre.x_offset
+        result = np.empty((len(solved), self.rows.n))
+        for part, block, _, root in self.rows.blocks(
+            range(self.rows.n), centre.x_origin, centre.y_origin
+        ):
+            result[:, part] = solved @ block.T + constant[:, None] * root
+        return result
+
+
+def _solve_if_sound(matrix: Array, right: Array, *, relative: bool = False) -> Array | None:
+    values, vectors = np.linalg.eigh(matrix)
+    if values[0] <= _NEARLY_SINGULAR * (values[-1] if relative else 1):
+        return None
+    return vectors @ (right @ vectors / values)

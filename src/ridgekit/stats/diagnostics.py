@@ -1,0 +1,110 @@
+"""What the rows say about one target's fit: influence, held-out error and autocorrelation."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ridgekit.arrays import Array
+from ridgekit.linalg.predict import predict
+from ridgekit.linalg.problem import Problem
+from ridgekit.linalg.refine import Solution
+from ridgekit.linalg.rows import Rows
+from ridgekit.linalg.spectrum import Spectrum
+from ridgekit.stats import leave_one_out
+from ridgekit.stats.leave_one_out import HeldOut
+from ridgekit.stats.shrinkage import relative_removed
+
+# Autocorrelation is strong past this, if it is also several standard errors from zero.
+_STRONG, _STANDARD_ERRORS = 0.4, 3.5
+
+
+class RowStatistics(NamedTuple):
+    """For some rows: their positions and names, leverages, and √w times their held-out residuals."""
+
+    positions: Array
+    names: Array
+    leverage: Array
+    errors: Array
+
+    @classmethod
+    def of(cls, block: HeldOut) -> "RowStatistics":
+        return cls(
+            block.positions,
+            block.rows.names(block.positions),
+            block.leverage()[:, 0],
+            block.errors()[:, 0, 0],
+        )
+
+    @classmethod
+    def join(cls, parts: list["RowStatistics"]) -> "RowStatistics":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    @property
+    def pull(self) -> Array:
+        """Cook's distance, but for its divisor σ²(df + free)."""
+        return self.errors**2 * self.leverage
+
+    def take(self, chosen: Array) -> "RowStatistics":
+        return RowStatistics(*(member[chosen] for member in self))
+
+    def strongest(self, count: int) -> "RowStatistics":
+        return self.take(np.argsort(-self.pull, kind="stable")[:count])
+
+
+def every_row(rows: Rows, spectrum: Spectrum, alpha: float) -> RowStatistics:
+    joined = RowStatistics.join(
+        leave_one_out.visit(rows, spectrum, np.array([alpha]), RowStatistics.of)
+    )
+    return joined.take(np.argsort(joined.positions))
+
+
+def overview(
+    rows: Problem, spectrum: Spectrum, alpha: float, count: int
+) -> tuple[float, RowStatistics]:
+    """Return the leave-one-out sum of squares, and the `count` most influential rows."""
+
+    def summarise(block: HeldOut) -> tuple[float, RowStatistics]:
+        statistics = RowStatistics.of(block)
+        return float(statistics.errors @ statistics.errors), statistics.strongest(count)
+
+    sums, tops = zip(
+        *leave_one_out.visit(rows, spectrum, np.array([alpha]), summarise), strict=True
+    )
+    return sum(sums), RowStatistics.join(list(tops)).strongest(count)
+
+
+def fitted(rows: Rows, coef: Array, intercept: Array) -> Array:
+    return predict(rows.X, coef, intercept, check=False)[rows.numbers(slice(None))]
+
+
+def autocorrelation(
+    problem: Problem, spectrum: Spectrum | None, alphas: Array, fit: Solution
+) -> Array:
+    """Return the lag-one autocorrelation of each target's weighted residuals, in row order."""
+
+    def sums(rows: Rows) -> _Lagged:
+        if spectrum is not None and not spectrum.spare:
+            # The residuals of an interpolating fit vanish, but keep their direction.
+            assert spectrum.left is not None
+            e = spectrum.left.U @ (relative_removed(spectrum.d, alphas) * spectrum.z)
+        else:
+            e = (rows.y() - fitted(rows, fit.coef, fit.intercept)) * rows.root_weights()[:, None]
+        return _Lagged(e[0].copy(), e[-1].copy(), (e[1:] * e[:-1]).sum(axis=0), (e * e).sum(axis=0))
+
+    total = problem.fold(sums, _Lagged.merge)
+    return total.products / np.where(total.squares > 0, total.squares, np.inf)
+
+
+class _Lagged(NamedTuple):
+    first: Array
+    last: Array
+    products: Array
+    squares: Array
+
+    def merge(self, later: "_Lagged") -> "_Lagged":
+        products = self.products + later.products + self.last * later.first
+        return _Lagged(self.first, later.last, products, self.squares + later.squares)
+
+
+def is_strong(autocorrelation: float, n: int) -> bool:
+    return bool(abs(autocorrelation) > max(_STRONG, _STANDARD_ERRORS / n**0.5))

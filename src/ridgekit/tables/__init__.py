@@ -1,0 +1,1 @@
+"""Files and frames to numbers: reading, deciding what the cells mean, and encoding."""

@@ -1,0 +1,240 @@
+"""Learning from a table how to encode it, and saying what was done."""
+
+import re
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ridgekit.arrays import Array
+from ridgekit.tables import kinds
+from ridgekit.tables.encoding import Column, Encoder, groups_of, numbers_of, weights_of
+from ridgekit.tables.levels import Census
+from ridgekit.tables.names import Header, key
+from ridgekit.tables.options import ReadOptions, option
+from ridgekit.tables.readings import KINDS
+from ridgekit.tables.sheet import Sheet
+from ridgekit.tables.survey import Survey
+from ridgekit.tables.table import Batch, Selection, Table
+
+MOST_TERMS = 1_000_000
+# What pandas, R and their readers call an exported row index.
+_ROW_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__|\.\.\.1|row\.?names")
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The part that each named column plays."""
+
+    targets: list[str]
+    features: list[str] | None
+    ignore: list[str]
+    categorical: list[str]
+    unpenalized: list[str]
+    weights: str | None
+    groups: str | None
+
+    def spelt(self, header: Header) -> "Roles":
+        """Spell each name as the header does, and list the features."""
+
+        def spell(names: list[str]) -> list[str]:
+            return list(dict.fromkeys(map(header.spelling, names)))
+
+        weights, groups = (name and header.spelling(name) for name in (self.weights, self.groups))
+        targets, categorical, free = (
+            spell(self.targets),
+            spell(self.categorical),
+            spell(self.unpenalized),
+        )
+        ignore = [header.names[place] for name in self.ignore for place in header.places(name)]
+        # The groups are a predictor too only if they are named as one.
+        excluded = {*ignore, *targets, weights, *({groups} - {*categorical, *free})}
+        features = [name for name in header.names if name not in excluded]
+        if self.features is not None:
+            chosen = set(spell(self.features)) - set(ignore)
+            features = [name for name in header.names if name in chosen]
+        if clash := set(targets) & {*features, *categorical, *ignore, weights, groups}:
+            raise ValueError(f"Column {clash.pop()!r} is the target, and cannot have another role.")
+        if unused := set(free) - set(features):
+            raise ValueError(
+                f"Column {unused.pop()!r} is named as unpenalized, but is not a predictor."
+            )
+        return Roles(targets, spell(features), ignore, categorical, free, weights, groups)
+
+
+class Piece(NamedTuple):
+    """Encoded rows."""
+
+    X: Array
+    Y: Array
+    weights: Array | None
+    groups: Array | None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How to turn a table's batches into numbers, and notes on what that does."""
+
+    roles: Roles
+    encoder: Encoder
+    readings: dict[str, str]
+    rows: int
+    notes: list[str]
+
+    def piece(self, batch: Batch, out: Array | None = None) -> Piece:
+        roles, readings = self.roles, self.readings
+        return Piece(
+            self.encoder.encode(batch, readings, out).X,
+            np.column_stack([numbers_of(batch, name, readings[name]) for name in roles.targets]),
+            weights_of(batch, roles.weights, readings[roles.weights]) if roles.weights else None,
+            groups_of(batch, roles.groups) if roles.groups else None,
+        )
+
+
+def select(roles: Roles, options: ReadOptions) -> Selection:
+    others = [name for name in (roles.weights, roles.groups) if name]
+    names = tuple(dict.fromkeys([*roles.targets, *(roles.features or ()), *others]))
+    as_text = frozenset([*roles.categorical, *filter(None, [roles.groups])])
+    return Selection(names, options, as_text, tuple(roles.targets), roles.weights)
+
+
+def require_same_columns(sheets: list[Sheet], ignore: list[str]) -> None:
+    """A column that only a later file has would be passed over in silence."""
+    first = sheets[0].header
+    ignored = set(map(key, ignore))
+    for sheet in sheets[1:]:
+        if extra := [
+            name for name in sheet.header.names if name not in first and key(name) not in ignored
+        ]:
+            raise ValueError(
+                f"{sheet.header.where} has a column {extra[0]!r} that {first.where} lacks. "
+                f"Name the predictors with {option('features', 'NAME')}."
+            )
+
+
+def survey_of(table: Table) -> Survey:
+    return table.fold(partial(Survey.of, labels=table.selection.as_text), Survey.merge)
+
+
+def settle(readings: dict[str, str | None], found: dict[str, str]) -> dict[str, str]:
+    return {name: reading or KINDS[found[name]][0] for name, reading in readings.items()}
+
+
+def learn(table: Table, roles: Roles, named: set[str]) -> Plan:
+    """Decide what each column is. Those in `named` were asked for, and are not second-guessed."""
+    survey, options = survey_of(table), table.selection.options
+    notes = [note for sheet in table.sheets for note in sheet.notes]
+    notes += [f"Left out {_count(n, 'row')} {why}." for why, n in survey.left_out.items() if n]
+    if not survey.rows:
+        raise ValueError(" ".join([f"{table.sheets[0].header.where} has no rows to fit.", *notes]))
+    dropped = {
+        name: why for name in roles.features or () if (why := _useless(name, survey, name in named))
+    }
+    found = {
+        name: kinds.kind_of(survey.profiles[name])
+        for name in roles.features or ()
+        if name not in dropped
+    }
+    numeric = {name: kind for name, kind in found.items() if kind != "category"}
+    for name in filter(None, [*roles.targets, roles.weights]):
+        kind = kinds.kind_of(replace(survey.profiles[name], is_category=False))
+        numeric[name] = "number" if kind == "category" else kind
+    shown = kinds.choose_readings(survey, numeric, options, table.has_semicolons)
+    readings = settle(shown, numeric)
+    categories = [name for name, kind in found.items() if kind == "category"]
+    gappy = [
+        name for name in found if name in numeric and survey.profiles[name].filled < survey.rows
+    ]
+    census = Census({}, {})
+    if categories or gappy:
+        table.read_as_text(categories)
+        count = partial(
+            Census.of, categories=categories, gappy=gappy, readings=readings, weights=roles.weights
+        )
+        census = table.fold(count, Census.merge)
+    for name, levels in census.levels.items():
+        if name not in roles.categorical:
+            levels.refuse_disguises(name)
+        if name not in named and levels.is_identifier(survey.profiles[name].filled, survey.rows):
+            dropped[name] = "identifier-like text"
+    kinds.refuse_sums(
+        survey, {n: r for n, r in shown.items() if numeric[n] == "number"}, roles.targets
+    )
+    columns = [
+        _column(name, kind, survey, census, shown.get(name), options)
+        for name, kind in found.items()
+        if name not in dropped
+    ]
+    notes += _describe(columns, dropped, survey)
+    return Plan(roles, _encoder(columns, notes), readings, survey.rows, notes)
+
+
+def _useless(name: str, survey: Survey, is_named: bool) -> str | None:
+    profile, n = survey.profiles[name], survey.rows
+    if not profile.filled:
+        return "empty"
+    counts_rows = profile.last.get(".") == n - 1 and profile.totals["."] == n * (n - 1) / 2
+    is_index = _ROW_INDEX.fullmatch(name) or (name == "index" and counts_rows)
+    return "a row index" if is_index and not is_named else None
+
+
+def _column(
+    name: str, kind: str, survey: Survey, census: Census, reading: str | None, options: ReadOptions
+) -> Column:
+    has_missing = survey.profiles[name].filled < survey.rows
+    if kind == "category":
+        return Column(
+            name, kind, has_missing, tuple(census.levels[name].spellings(name, options.case))
+        )
+    total, weight = census.sums.get(name, (0.0, 1.0))
+    return Column(name, kind, has_missing, (), total / weight, reading if kind == "date" else None)
+
+
+def _encoder(columns: list[Column], notes: list[str]) -> Encoder:
+    encoder = Encoder(tuple(columns))
+    if not columns:
+        raise ValueError(" ".join(["The table has no predictor to fit.", *notes]))
+    if encoder.width > MOST_TERMS:
+        raise ValueError(
+            f"The table makes {encoder.width:,} columns, past the limit of {MOST_TERMS:,}. Leave "
+            f"out a category with {option('ignore', max(columns, key=lambda c: c.width).name)}."
+        )
+    return encoder
+
+
+def _count(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'s' * (n != 1)}"
+
+
+def _describe(columns: list[Column], dropped: dict[str, str], survey: Survey) -> list[str]:
+    notes = []
+    for why in dict.fromkeys(dropped.values()):
+        names = [name for name, reason in dropped.items() if reason == why]
+        notes.append(f"Left out {_count(len(names), 'column')} as {why}: {', '.join(names)}.")
+    categories = [column for column in columns if column.kind == "category"]
+    others = [column for column in columns if column.kind != "category"]
+
+    def gaps(some: list[Column]) -> str:
+        cells = sum(survey.rows - survey.profiles[column.name].filled for column in some)
+        return f"{_count(cells, 'missing cell')} in {_count(len(some), 'column')}"
+
+    if categories:
+        levels = sum(column.width for column in categories)
+        notes.append(
+            f"Read {_count(len(categories), 'column')} as categories, with {levels:,} levels: {_some(categories)}."
+        )
+    if dates := [column for column in columns if column.kind == "date"]:
+        notes.append(
+            f"Read {_count(len(dates), 'column')} as days since 1970-01-01: {_some(dates)}."
+        )
+    if gappy := [column for column in others if column.has_missing]:
+        notes.append(f"Gave {gaps(gappy)} the mean and an indicator: {_some(gappy)}.")
+    if gappy := [column for column in categories if column.has_missing]:
+        notes.append(f"Gave {gaps(gappy)} their own level: {_some(gappy)}.")
+    return notes
+
+
+def _some(columns: list[Column], most: int = 6) -> str:
+    more = f" and {len(columns) - most} more" * (len(columns) > most)
+    return ", ".join(column.name for column in columns[:most]) + more

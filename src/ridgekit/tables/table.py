@@ -1,0 +1,153 @@
+"""A table that can be passed over several times, in batches of parsed columns."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from ridgekit.arrays import Array
+from ridgekit.progress import report_progress
+from ridgekit.tables import readings
+from ridgekit.tables.cells import Cells, Numbers, parse
+from ridgekit.tables.options import ReadOptions
+from ridgekit.tables.sheet import RawBatch, Sheet
+
+T = TypeVar("T")
+
+# Parsed batches are kept for the next pass while they take less than this.
+KEPT_BYTES = 420 * 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """The rows in use from one stretch of a table.
+
+    Attributes:
+        start: How many rows in use come before these.
+        numbers: Each row's number in its sheet.
+        used: For each row of the stretch, whether it is in use.
+        left_out: How many rows were not used, by reason.
+        carried: Columns exactly as stored.
+    """
+
+    cells: dict[str, Cells]
+    start: int
+    numbers: Array
+    template: str
+    used: Array
+    left_out: Counter[str]
+    carried: dict[str, Any]
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def place(self, row: int) -> str:
+        return self.template.format(self.numbers[row])
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which columns to parse, and which rows to use.
+
+    Attributes:
+        as_text: Columns whose cells are labels, even if they look like numbers.
+        targets: A row that lacks one of these is left out.
+        weights: A row in which this is zero is left out.
+    """
+
+    names: tuple[str, ...]
+    options: ReadOptions
+    as_text: frozenset[str] = frozenset()
+    targets: tuple[str, ...] = ()
+    weights: str | None = None
+    carried: tuple[str, ...] = ()
+
+    def batch(self, sheet: Sheet, raw: RawBatch, start: int) -> Batch:
+        skipped = np.isin(raw.numbers, self.options.skip_rows)
+        cells = {name: self._parse(sheet, raw, name) for name in self.names}
+        blank = self._blank(raw, cells) if sheet.is_typed_in else np.zeros(len(skipped), dtype=bool)
+        reasons = {"skipped as asked": skipped}
+        if self.targets:
+            filled = np.all([cells[name].filled for name in self.targets], axis=0)
+            reasons["with no target"] = ~filled
+        if self.weights is not None:
+            zero = [readings.read(cells[self.weights], point) == 0 for point in ".,"]
+            reasons["with zero weight"] = zero[0] | zero[1]
+        used, left_out = ~blank, Counter[str]()
+        for reason, rows in reasons.items():
+            left_out[reason], used = int(np.count_nonzero(rows & used)), used & ~rows
+        carried = {name: raw.columns[sheet.header.place(name)] for name in self.carried}
+        if not used.all():
+            cells = {name: column.take(used) for name, column in cells.items()}
+            carried = {name: column.filter(pa.array(used)) for name, column in carried.items()}
+        return Batch(cells, start, raw.numbers[used], sheet.place, used[~blank], left_out, carried)
+
+    def _parse(self, sheet: Sheet, raw: RawBatch, name: str) -> Cells:
+        column = raw.columns[sheet.header.place(name)]
+        return parse(column, name, self.options.missing, as_text=name in self.as_text)
+
+    @staticmethod
+    def _blank(raw: RawBatch, cells: dict[str, Cells]) -> Array:
+        """Find the rows that hold nothing but separators and spaces."""
+        blank = np.full(len(raw.numbers), len(raw.columns) > 1)
+        for column in cells.values():
+            if not (blank := blank & ~column.filled).any():
+                return blank
+        for row in np.flatnonzero(blank):
+            blank[row] = not any((column[row].as_py() or "").strip() for column in raw.columns)
+        return blank
+
+
+@dataclass(eq=False)
+class Table:
+    """Sheets read one after another."""
+
+    sheets: list[Sheet]
+    selection: Selection
+    _kept: list[Batch] | None = field(default=None, init=False)
+
+    is_remote = False
+
+    @property
+    def has_semicolons(self) -> bool:
+        return any(sheet.separator == ";" for sheet in self.sheets)
+
+    def __iter__(self) -> Iterator[Batch]:
+        if self._kept is not None:
+            yield from self._kept
+            return
+        kept, size, start = [], 0, 0
+        with report_progress("Reading") as advance:
+            for index, sheet in enumerate(self.sheets):
+                for raw in sheet.read():
+                    batch = self.selection.batch(sheet, raw, start)
+                    start += len(batch)
+                    size += sum(column.nbytes for column in batch.cells.values())
+                    size += sum(column.nbytes for column in batch.carried.values())
+                    kept.append(batch)
+                    if size > KEPT_BYTES:
+                        kept.clear()
+                    advance((index + raw.progress) / len(self.sheets))
+                    yield batch
+        if size <= KEPT_BYTES:
+            self._kept = kept
+
+    def fold(self, summarise: Callable[[Batch], T], merge: Callable[[T, T], T]) -> T:
+        """Summarise each batch, and merge the summaries in order."""
+        summaries = map(summarise, self)
+        try:
+            first = next(summaries)
+        except StopIteration:
+            raise ValueError(f"{self.sheets[0].header.where} has no rows.") from None
+        return reduce(merge, summaries, first)
+
+    def read_as_text(self, names: list[str]) -> None:
+        self.selection = replace(self.selection, as_text=self.selection.as_text.union(names))
+        if any(
+            isinstance(batch.cells[name], Numbers) for batch in self._kept or () for name in names
+        ):
+            self._kept = None
