@@ -11,25 +11,39 @@ if TYPE_CHECKING:
     from ridgekit.analysis.fitting import fit as fit
     from ridgekit.analysis.result import Fit as Fit
     from ridgekit.analysis.saving import load as load
+    from ridgekit.estimators.banded import BandedRidgeCV as BandedRidgeCV
+    from ridgekit.estimators.classifiers import RidgeClassifier as RidgeClassifier
+    from ridgekit.estimators.classifiers import RidgeClassifierCV as RidgeClassifierCV
+    from ridgekit.estimators.kernel_ridge import KernelRidge as KernelRidge
+    from ridgekit.estimators.kernel_ridge import KernelRidgeCV as KernelRidgeCV
     from ridgekit.estimators.ridge import Ridge as Ridge
+    from ridgekit.estimators.ridge import ridge_regression as ridge_regression
     from ridgekit.estimators.ridge_cv import RidgeCV as RidgeCV
     from ridgekit.exceptions import RidgeWarning as RidgeWarning
     from ridgekit.progress import show_progress as show_progress
+    from ridgekit.stats.bias_variance import BiasVariance as BiasVariance
     from ridgekit.stats.path import RidgePath as RidgePath
     from ridgekit.stats.path import ridge_path as ridge_path
 
 __version__ = "0.1.0"
 
 _MODULES = {
+    "BandedRidgeCV": "estimators.banded",
+    "BiasVariance": "stats.bias_variance",
     "Fit": "analysis.result",
-    "fit": "analysis.fitting",
-    "load": "analysis.saving",
-    "show_progress": "progress",
+    "KernelRidge": "estimators.kernel_ridge",
+    "KernelRidgeCV": "estimators.kernel_ridge",
     "Ridge": "estimators.ridge",
     "RidgeCV": "estimators.ridge_cv",
+    "RidgeClassifier": "estimators.classifiers",
+    "RidgeClassifierCV": "estimators.classifiers",
     "RidgePath": "stats.path",
     "RidgeWarning": "exceptions",
+    "fit": "analysis.fitting",
+    "load": "analysis.saving",
     "ridge_path": "stats.path",
+    "ridge_regression": "estimators.ridge",
+    "show_progress": "progress",
 }
 __all__ = [*_MODULES, "plot"]
 

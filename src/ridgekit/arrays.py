@@ -1,4 +1,8 @@
-"""The array type, and the array API namespace that formulas are written against."""
+"""The array type, and the array API namespace that formulas are written against.
+
+Data and its products stay where the caller put them. Penalties, scores and row numbers are
+always NumPy arrays, and cross over through `like` and `host`.
+"""
 
 from typing import Any, TypeAlias
 
@@ -11,10 +15,70 @@ EPS = float(np.finfo(np.float64).eps)
 SINGLE_EPS = float(np.finfo(np.float32).eps)
 
 
+def on_device(value: Any) -> bool:
+    """Tell whether `value` belongs to an array library other than NumPy, such as PyTorch."""
+    return (
+        not isinstance(value, (np.ndarray, np.generic))
+        and hasattr(value, "__dlpack__")
+        and hasattr(value, "device")
+    )
+
+
+def is_dask(value: Any) -> bool:
+    return hasattr(value, "__dask_graph__") and hasattr(value, "npartitions")
+
+
+def is_single(array: Array) -> bool:
+    return bool(array.dtype == namespace(array).float32)
+
+
 def namespace(array: Array) -> Any:
-    """Return the array API namespace of `array`."""
-    if isinstance(array, np.ndarray):
+    """Return the array API namespace of `array`, which is NumPy for anything on the host."""
+    if not on_device(array):
         return np
     from array_api_compat import array_namespace
 
     return array_namespace(array)
+
+
+def like(values: Any, other: Array) -> Array:
+    """Return `values` in the library and on the device of `other`."""
+    if not on_device(other):
+        return host(values)
+    xp = namespace(other)
+    if not (on_device(values) and namespace(values) is xp):
+        values = np.array(host(values))
+    return xp.asarray(values, device=other.device)
+
+
+def host(array: Array) -> Array:
+    """Return `array` as NumPy's, if it is another library's."""
+    if not on_device(array):
+        return array
+    if hasattr(array, "detach"):
+        return array.detach().cpu().numpy()
+    return np.from_dlpack(array, device="cpu")
+
+
+def double(array: Array) -> Array:
+    """Return `array` in float64, without a copy if it is already."""
+    xp = namespace(array)
+    return xp.astype(array, xp.float64, copy=False)
+
+
+def take(array: Array, positions: Any, axis: int = 0) -> Array:
+    """Index one axis of a matrix by a slice, or by a NumPy array of positions."""
+    if isinstance(positions, slice) or not on_device(array):
+        return array[:, positions] if axis else array[positions, :]
+    return namespace(array).take(array, like(positions, array), axis=axis)
+
+
+def column_dots(a: Array, b: Array) -> Array:
+    """Return the sum of a·b down each column."""
+    return namespace(a).sum(a * b, axis=0) if on_device(a) else np.einsum("ij,ij->j", a, b)
+
+
+def zeros(shape: int | tuple[int, ...], other: Array) -> Array:
+    """Return float64 zeros beside `other`."""
+    xp = namespace(other)
+    return xp.zeros(shape, dtype=xp.float64, device=other.device if on_device(other) else None)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ridgekit.arrays import Array
+from ridgekit.arrays import Array, host, like, namespace, on_device
 
 
 def is_sparse(value: Any) -> bool:
@@ -17,10 +17,12 @@ def is_sparse(value: Any) -> bool:
 
 def as_real(value: Any, name: str) -> Array:
     """Return `value` as a NumPy array of real numbers, without a copy if it is one."""
+    if type(value) is np.ndarray and value.dtype.kind in "fiub":
+        return value
     if np.ma.isMaskedArray(value):
         refuse_any(np.ma.getmaskarray(value), name, "has a masked value")
     try:
-        array = np.asarray(value)
+        array = np.asarray(host(value))
         if array.dtype.kind in "OUS":
             array = array.astype(np.float64)
     except (TypeError, ValueError) as error:
@@ -34,7 +36,14 @@ def as_matrix(X: Any, name: str = "X") -> Array:
     """Return `X` as a 2-D array or CSR matrix. Its values are checked as they are read."""
     if is_sparse(X):
         as_real(np.empty(0, X.dtype), name)
-        X = X.tocsr()
+        X = sys.modules["scipy.sparse"].csr_array(X)
+        if not X.has_canonical_format:
+            X = X.copy()
+            X.sum_duplicates()
+    elif on_device(X):
+        if not namespace(X).isdtype(X.dtype, ("real floating", "integral", "bool")):
+            raise ValueError(f"{name} must hold real numbers, not {X.dtype}.")
+        X = X.detach() if hasattr(X, "detach") else X
     else:
         X = as_real(X, name)
     if X.ndim != 2:
@@ -45,19 +54,24 @@ def as_matrix(X: Any, name: str = "X") -> Array:
     return X
 
 
-def as_targets(y: Any, n_rows: int, name: str = "y") -> Array:
+def as_targets(y: Any, n_rows: int, name: str = "y", beside: Array = None) -> Array:
     """Return `y` with shape (n,) or (n, k)."""
     if y is None:
         raise ValueError("Fitting requires y to be passed, but the target y is None.")
-    y = as_real(y, name)
+    y = y if on_device(y) and on_device(beside) else as_real(y, name)
     if y.ndim not in (1, 2) or 0 in y.shape[1:]:
         raise ValueError(f"{name} must have shape (rows,) or (rows, targets), not {y.shape}.")
     require_length(y, name, n_rows)
-    return y
+    return like(y.detach() if hasattr(y, "detach") else y, beside)
 
 
-def as_weights(weights: Any, n_rows: int, name: str = "sample_weight") -> Array | None:
-    """Return finite, non-negative float64 weights with shape (n,), or None for none."""
+def as_weights(
+    weights: Any, n_rows: int, name: str = "sample_weight", start: int | None = None
+) -> Array | None:
+    """Return finite, non-negative float64 weights with shape (n,), or None for none.
+
+    `start` is given for one part of the rows, in which all weights may be zero.
+    """
     if weights is None:
         return None
     weights = as_real(weights, name).astype(np.float64, copy=False)
@@ -66,15 +80,19 @@ def as_weights(weights: Any, n_rows: int, name: str = "sample_weight") -> Array 
     if weights.ndim != 1:
         raise ValueError(f"{name} must be 1D array or scalar, not of shape {weights.shape}.")
     require_length(weights, name, n_rows)
-    require_finite(weights, name)
-    refuse_any(weights < 0, name, "has a negative value")
-    if not weights.any():
+    if not 0 <= weights.min() <= weights.max() < np.inf:
+        rows = np.arange(n_rows) + (start or 0)
+        require_finite(weights, name, rows)
+        refuse_any(weights < 0, name, "has a negative value", rows)
+    if start is None and not weights.any():
         raise ValueError(f"{name} is zero in every row: at least one weight must be non-zero.")
     return weights
 
 
 def as_alphas(alpha: Any, name: str = "alpha") -> Array:
     """Return penalties as a 0-D or 1-D float64 array. Zero and infinity are valid."""
+    if type(alpha) is float and alpha >= 0:
+        return np.array(alpha)
     if alpha is None:
         raise ValueError(f"{name} must be a number or an array of numbers, not None.")
     alphas = as_real(alpha, name).astype(np.float64, copy=False)
@@ -125,6 +143,11 @@ def as_level(level: Any) -> float:
     return float(level)
 
 
+def require_count(value: Any, name: str) -> None:
+    if not (isinstance(value, numbers.Integral) and int(value) >= 1):
+        raise ValueError(f"{name} must be a positive whole number, not {value!r}.")
+
+
 def require_flags(**flags: Any) -> None:
     for name, value in flags.items():
         if not isinstance(value, bool | np.bool_):
@@ -137,15 +160,20 @@ def require_choice(value: Any, name: str, choices: tuple[Any, ...]) -> None:
 
 
 def require_length(array: Array, name: str, n_rows: int) -> None:
-    if len(array) != n_rows:
+    length = array.shape[0] if hasattr(array, "shape") else len(array)
+    if length != n_rows:
         raise ValueError(
             f"X and {name} have inconsistent numbers of samples: "
-            f"X has {n_rows} rows and {name} has {len(array)}."
+            f"X has {n_rows} rows and {name} has {length}."
         )
 
 
 def require_finite(array: Array, name: str, rows: Array | None = None) -> None:
     """Name the first NaN or infinity. `rows` gives each row's number in the caller's data."""
+    if is_sparse(array):
+        places = np.flatnonzero(~np.isfinite(array.data))[:1]
+        first = np.searchsorted(array.indptr, places, side="right") - 1
+        array, rows = array[first].toarray(), first if rows is None else rows[first]
     bad = ~np.isfinite(array)
     if bad.any():
         problem = "contains NaN" if np.isnan(array[bad][0]) else "contains infinity"

@@ -38,7 +38,7 @@ def trace(
     x, chosen = alphas, subject.alpha
     if against == "df":
         alphas = np.concatenate([[0.0], alphas, [np.inf]])
-        x, chosen = factors.df(spectrum.d, alphas), subject.response.quality.df
+        x, chosen = criteria.df(spectrum, alphas), subject.response.quality.df
     effects = spectrum.coef_path(alphas)[:, :, 0] * subject.fit.spread
     order = (
         largest_effects(subject.fit, subject.j)

@@ -9,7 +9,7 @@ import numpy as np
 from ridgekit.arrays import Array
 from ridgekit.exceptions import Undefined
 from ridgekit.linalg.spectrum import Spectrum
-from ridgekit.stats import criteria, diagnostics, shrinkage
+from ridgekit.stats import criteria, diagnostics
 from ridgekit.stats.covariance import Functionals, Noise
 from ridgekit.stats.intervals import Uncertainty, p_values, t_quantile
 
@@ -53,7 +53,7 @@ class Quality(NamedTuple):
         return cls(
             spectrum.n,
             spectrum.free,
-            float(shrinkage.df(spectrum.d, alphas)[0]),
+            float(criteria.df(spectrum, alphas)[0]),
             np.nan if is_undefined else float(noise.variance[0, 0]),
             float(noise.prior[0, 0]),
             float(noise.df[0]),

@@ -243,9 +243,7 @@ class Fit:
         problem, result = self.trained("Leave-one-out").data.problem, []
         for j, response in enumerate(self.responses):
             one, spectrum = problem.targets(slice(j, j + 1)), response.uncertainty.spectrum
-            press, top = overview(
-                one, spectrum, response.choice.alpha, INFLUENTIAL_ROWS
-            )
+            press, top = overview(one, spectrum, response.choice.alpha, INFLUENTIAL_ROWS)
             total = response.quality.total_ss
             result.append((1 - press / total if total else np.nan, top))
         return result

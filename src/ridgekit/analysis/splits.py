@@ -4,8 +4,6 @@ import heapq
 import numbers
 import operator
 from collections import Counter
-from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,10 +11,9 @@ import numpy as np
 from ridgekit.analysis.inputs import Inputs, rows_of
 from ridgekit.arrays import Array
 from ridgekit.exceptions import Undefined
-from ridgekit.linalg.compress import Compressed
-from ridgekit.linalg.partitions import merge_present
 from ridgekit.linalg.rows import Rows
 from ridgekit.stats.folds import Split, as_splits
+from ridgekit.stats.streamed_folds import Cells, compress_cells, merge_cells, stack_cells
 from ridgekit.tables.encoding import groups_of
 from ridgekit.tables.table import Batch
 
@@ -77,17 +74,12 @@ def _compressed_folds(inputs: Inputs, count: int) -> tuple[Rows, list[Split]]:
         sizes = table.fold(lambda batch: Counter(groups_of(batch, name)), operator.add)
         fold_of = dict(zip(sizes, _balanced(np.array(list(sizes.values())), count), strict=True))
 
-    def compress(batch: Batch) -> list[Compressed | None]:
-        rows = rows_of(plan, batch)
+    def compress(batch: Batch) -> Cells:
         if name:
             folds = np.array([fold_of[group] for group in groups_of(batch, name)])
         else:
             folds = _contiguous(batch.start + np.arange(len(batch)), n, count)
-        members = (np.flatnonzero(folds == fold) for fold in range(count))
-        return [Compressed.of(rows.take(some)) if some.size else None for some in members]
+        return compress_cells(rows_of(plan, batch), folds, count)
 
-    merge = partial(merge_present, Compressed.merge)
-    done: Any = table.fold(compress, lambda a, b: list(map(merge, a, b)))
-    parts = [fold.about(done[0].x_origin, done[0].y_origin).rows() for fold in done]
-    rows = replace(Rows.stack(parts), **inputs.problem.options())
-    return rows, _splits(np.repeat(np.arange(count), [part.n for part in parts]))
+    rows, folds = stack_cells(inputs.problem, table.fold(compress, merge_cells))
+    return rows, _splits(folds)

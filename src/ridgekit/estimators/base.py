@@ -8,8 +8,10 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_array, validate_data
 
 from ridgekit import validation
-from ridgekit.arrays import Array
+from ridgekit.arrays import Array, host, is_dask, is_single, namespace, on_device
+from ridgekit.linalg.penalty import as_penalty
 from ridgekit.linalg.predict import predict
+from ridgekit.linalg.problem import Problem
 from ridgekit.linalg.refine import Solution
 from ridgekit.linalg.rows import Rows
 
@@ -23,80 +25,134 @@ def read_matrix(estimator: BaseEstimator, X: Any, *, reset: bool) -> Array:
             estimator.n_features_in_ = X.shape[1]
         if estimator.n_features_in_ == X.shape[1]:
             return X
-    if reset or hasattr(X, "columns"):
-        validate_data(estimator, X, reset=reset, skip_check_array=True)
-    array = X
-    if not (np.ma.isMaskedArray(X) or _is_numeric_frame(X)):
-        array = check_array(
-            X, accept_sparse=True, ensure_all_finite=False, input_name="X", estimator=estimator
-        )
-    array = validation.as_matrix(array)
-    if reset:
-        estimator.n_features_in_ = array.shape[1]
-    elif not hasattr(X, "columns"):
-        validate_data(estimator, X, reset=False, skip_check_array=True)
+    if is_dask(X):
+        from ridgekit.tables.cluster import as_row_blocks
+
+        array = as_row_blocks(X)
+        X = X._meta_nonempty if hasattr(X, "columns") else np.empty((1, array.shape[1]))
+    elif on_device(X) or np.ma.isMaskedArray(X) or _is_numeric_frame(X):
+        array = validation.as_matrix(X)
+    else:
+        options = {"accept_sparse": True, "ensure_all_finite": False, "input_name": "X"}
+        array = validation.as_matrix(check_array(X, estimator=estimator, **options))
+    named = X if hasattr(X, "columns") else np.empty((0, array.shape[1]))
+    validate_data(estimator, named, reset=reset, skip_check_array=True)
     return array
 
 
 def _is_numeric_frame(X: Any) -> bool:
     dtypes = getattr(X, "dtypes", None) if hasattr(X, "columns") else None
-    return dtypes is not None and all(isinstance(d, np.dtype) and d.kind in "fiu" for d in dtypes)
+    return dtypes is not None and all(
+        isinstance(d, np.dtype) and d.kind in "fiu" for d in set(dtypes)
+    )
 
 
-def require_flags(estimator: BaseEstimator, *names: str) -> None:
-    for name in names:
-        if not isinstance(value := getattr(estimator, name), bool | np.bool_):
-            raise ValueError(f"{name} must be True or False, not {value!r}.")
+def in_precision(array: Array, single: bool) -> Array:
+    xp = namespace(array)
+    return xp.astype(array, xp.float32) if single else array
 
 
-def output_dtype(X: Array) -> Any:
-    return np.float32 if X.dtype == np.float32 else np.float64
+class Estimator(BaseEstimator):
+    """An estimator that a failed fit leaves as it was."""
 
-
-class LinearModel(BaseEstimator):
-    """A model that predicts X @ coef_.T + intercept_."""
-
-    fit_intercept: bool
-    standardize: bool
-
-    def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Rows, Array]:
-        """Validate the data, and return it as rows along with y in the caller's shape."""
-        require_flags(self, "fit_intercept", "standardize")
-        X = read_matrix(self, X, reset=True)
-        y = validation.as_targets(y, X.shape[0])
-        weights = validation.as_weights(sample_weight, X.shape[0])
-        return Rows.of(
-            X, y, weights, fit_intercept=self.fit_intercept, standardize=self.standardize
-        ), y
-
-    def _store(self, solution: Solution, rows: Rows, y: Array) -> None:
-        dtype = output_dtype(rows.X)
-        coef = solution.coef.T.astype(dtype, order="C" if rows.k == 1 else "K", copy=False)
-        self.coef_ = coef[0] if rows.k == 1 else coef
-        intercept = solution.intercept.astype(dtype, copy=False)
-        self.intercept_ = (
-            (intercept[0] if y.ndim == 1 else intercept) if self.fit_intercept else 0.0
-        )
-        self.solver_ = solution.route
-
-    def _decision(self, X: Any) -> Array:
-        if not hasattr(self, "coef_"):
+    def _require_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
             raise NotFittedError(
                 f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first."
             )
-        X = read_matrix(self, X, reset=False)
-        result = predict(X, np.atleast_2d(self.coef_).T, self.intercept_)
-        if X.dtype == self.coef_.dtype == np.float32:
-            result = result.astype(np.float32)
-        return result[:, 0] if self.coef_.ndim == 1 else result
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "coef_")
+        return "solver_" in vars(self) or "_stream" in vars(self)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+
+class Transaction:
+    """Put the estimator back as it was if the `with` block fails."""
+
+    def __init__(self, estimator: BaseEstimator) -> None:
+        self.state = vars(estimator)
+
+    def __enter__(self) -> None:
+        self.before = self.state.copy()
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        if error is not None:
+            self.state.clear()
+            self.state.update(self.before)
+
+
+class LinearModel(Estimator):
+    """A model whose decisions are X @ coef_.T + intercept_."""
+
+    fit_intercept: bool
+    standardize: bool
+    penalty: Any
+
+    def _options(self, p: int) -> dict[str, Any]:
+        validation.require_flags(fit_intercept=self.fit_intercept, standardize=self.standardize)
+        flags = {"fit_intercept": bool(self.fit_intercept), "standardize": bool(self.standardize)}
+        return flags | {"penalty": as_penalty(self.penalty, p)}
+
+    def _read(self, X: Any, y: Any, sample_weight: Any) -> Problem:
+        """Validate the data for a fresh fit, and note the shape and precision of the results."""
+        vars(self).pop("_stream", None)
+        X = read_matrix(self, X, reset=True)
+        options, self._single = self._options(X.shape[1]), is_single(X)
+        if type(X) is not np.ndarray and is_dask(X):
+            from ridgekit.tables.cluster import array_problem
+
+            problem, self._y_ndim = array_problem(X, y, sample_weight, **options)
+            return problem
+        y = validation.as_targets(y, X.shape[0], beside=X)
+        self._y_ndim = y.ndim
+        return Rows.of(X, y, validation.as_weights(sample_weight, X.shape[0]), **options)
+
+    def _store(self, solution: Solution) -> None:
+        coef, intercept = (
+            in_precision(part, self._single) for part in (solution.coef.T, solution.intercept)
+        )
+        self.coef_ = coef[0, :] if coef.shape[0] == 1 else coef
+        intercept = intercept[0] if self._y_ndim == 1 else intercept
+        self.intercept_ = intercept if self.fit_intercept else 0.0
+        self.solver_ = solution.route
+
+    def _decision(self, X: Any) -> Array:
+        self._require_fitted()
+        X = read_matrix(self, X, reset=False)
+        if type(X) is not np.ndarray and is_dask(X):
+            return self._lazily(X, lambda fitted: fitted)
+        return _decide(X, self.coef_, self.intercept_)
+
+    def _lazily(self, X: Array, finish: Any) -> Array:
+        from ridgekit.tables.cluster import map_rows
+
+        coef, intercept = host(self.coef_), host(self.intercept_)
+
+        def decide(block: Array) -> Array:
+            return finish(_decide(validation.as_matrix(block), coef, intercept))
+
+        return map_rows(decide, X, decide(np.zeros((1, X.shape[1]), X.dtype)))
+
+
+def _decide(X: Array, coef: Array, intercept: Array) -> Array:
+    result = predict(X, coef[:, None] if coef.ndim == 1 else coef.T, intercept)
+    result = in_precision(result, is_single(X) and is_single(coef))
+    return result[:, 0] if coef.ndim == 1 else result
+
+
+class Regressor:
+    """Scores by R², also where scikit-learn's metrics would not take the arrays as they are."""
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R², averaged over the targets."""
+        from sklearn.metrics import r2_score
+
+        predictions = host(self.predict(X))  # type: ignore[attr-defined]
+        return float(r2_score(host(y), predictions, sample_weight=host(sample_weight)))
 
 
 class LinearRegressor(LinearModel):

@@ -7,14 +7,58 @@ import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from ridgekit import validation
-from ridgekit.estimators.base import LinearRegressor, require_flags
+from ridgekit.arrays import Array, like, on_device
+from ridgekit.estimators.base import Estimator, Regressor, Transaction
+from ridgekit.estimators.streaming import Streaming
+from ridgekit.linalg.iterative import Limits
+from ridgekit.linalg.problem import Problem
+from ridgekit.linalg.refine import Solution
 from ridgekit.linalg.route import solve
+from ridgekit.linalg.rows import Rows
+from ridgekit.stats.target_blocks import in_blocks
 
 SOLVERS = ("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
 
 
-class Ridge(MultiOutputMixin, RegressorMixin, LinearRegressor):
+def checked_alphas(estimator: Estimator) -> Array:
+    """Validate the parameters that `Ridge` and `RidgeClassifier` share."""
+    validation.require_choice(estimator.solver, "solver", SOLVERS)
+    validation.require_flags(copy_X=estimator.copy_X, positive=estimator.positive)
+    if not (isinstance(estimator.tol, float | numbers.Real) and estimator.tol >= 0):
+        raise ValueError(f"tol must be a non-negative number, not {estimator.tol!r}.")
+    if estimator.max_iter is not None:
+        validation.require_count(estimator.max_iter, "max_iter")
+    return validation.as_alphas(estimator.alpha).reshape(-1)
+
+
+def solve_at(estimator: Estimator, problem: Problem, alphas: Array) -> Solution:
+    validation.require_one_or_each(alphas, problem.k)
+    limits = Limits(estimator.tol, estimator.max_iter)
+
+    def fit(part: slice) -> Solution:
+        some, these = problem.targets(part), alphas[part] if len(alphas) > 1 else alphas
+        return _solve_positive(some, these) if estimator.positive else solve(some, these, limits)
+
+    solution = in_blocks(problem, fit)
+    estimator.n_iter_ = (
+        np.ones(problem.k, np.int32) if solution.iterations is None else solution.iterations
+    )
+    return solution
+
+
+def _solve_positive(problem: Problem, alphas: Array) -> Solution:
+    from ridgekit.linalg.positive import solve_positive
+
+    if not (isinstance(problem, Rows) and on_device(problem.X)):
+        return solve_positive(problem, alphas)
+    coef, intercept, route, _ = solve_positive(problem.to_host(), alphas)
+    return Solution(like(coef, problem.X), like(intercept, problem.X), route)
+
+
+class Ridge(MultiOutputMixin, Regressor, RegressorMixin, Streaming):
     """Minimise Σw(y - b - x'β)² + alpha·‖β‖².
+
+    X may be an array, a data frame, a sparse matrix, a Dask collection, or a PyTorch or CuPy array.
 
     Parameters
     ----------
@@ -23,10 +67,19 @@ class Ridge(MultiOutputMixin, RegressorMixin, LinearRegressor):
         Infinity gives the mean.
     fit_intercept : bool, default=True
         Whether to fit the unpenalised intercept b.
+    max_iter : int, optional
+        The most iterations on large sparse data. The default is 10,000.
+    tol : float, default=1e-8
+        The estimated relative error at which those iterations stop.
+    positive : bool, default=False
+        Allow no negative coefficient.
     standardize : bool, default=False
         Penalise columns as if divided by their weighted standard deviation.
         `coef_` stays in the original units.
-    copy_X, max_iter, tol, solver, random_state
+    penalty : array of shape (n_features,) or (n_features, n_features), optional
+        A factor for each column's penalty, with 0 for none, or a positive semi-definite
+        matrix P for the penalty alpha·β'Pβ. With `standardize`, β is in standard units.
+    copy_X, solver, random_state
         As in scikit-learn, and without effect: X is never written to, and every solver
         name leads to the exact solution.
 
@@ -37,7 +90,7 @@ class Ridge(MultiOutputMixin, RegressorMixin, LinearRegressor):
     solver_ : str
         The route that was taken.
     n_iter_ : array of shape (n_targets,)
-        Ones, since every route is direct.
+        The iterations taken, which is 1 on a direct route.
     n_features_in_ : int
     feature_names_in_ : array of str
         Set when X is a data frame.
@@ -52,8 +105,10 @@ class Ridge(MultiOutputMixin, RegressorMixin, LinearRegressor):
         max_iter: int | None = None,
         tol: float = 1e-8,
         solver: str = "auto",
+        positive: bool = False,
         random_state: Any = None,
         standardize: bool = False,
+        penalty: Any = None,
     ) -> None:
         self.alpha = alpha
         self.fit_intercept = fit_intercept
@@ -61,25 +116,51 @@ class Ridge(MultiOutputMixin, RegressorMixin, LinearRegressor):
         self.max_iter = max_iter
         self.tol = tol
         self.solver = solver
+        self.positive = positive
         self.random_state = random_state
         self.standardize = standardize
+        self.penalty = penalty
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit X, of shape (n, n_features), to y, of shape (n,) or (n, n_targets).
 
         `sample_weight` holds precision weights. A row of weight zero is left out.
         """
-        alphas = validation.as_alphas(self.alpha).reshape(-1)
-        validation.require_choice(self.solver, "solver", SOLVERS)
-        require_flags(self, "copy_X")
-        if not (isinstance(self.tol, float | numbers.Real) and self.tol >= 0):
-            raise ValueError(f"tol must be a non-negative number, not {self.tol!r}.")
-        rows, y = self._read(X, y, sample_weight)
-        if len(alphas) not in (1, rows.k):
-            raise ValueError(
-                "Number of targets and number of penalties do not correspond: "
-                f"{len(alphas)} != {rows.k}. Give alpha one value, or one per target."
-            )
-        self._store(solve(rows, alphas), rows, y)
-        self.n_iter_ = np.ones(rows.k, dtype=np.int32)
+        with Transaction(self):
+            alphas = checked_alphas(self)
+            self._store(solve_at(self, self._read(X, y, sample_weight), alphas))
         return self
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add a batch of rows. The model is the one that `fit` gives on all batches so far."""
+        checked_alphas(self)
+        return self._add_batch(X, y, sample_weight)
+
+    def _solve(self, problem: Problem) -> Solution:
+        return solve_at(self, problem, checked_alphas(self))
+
+
+def ridge_regression(
+    X: Any,
+    y: Any,
+    alpha: Any,
+    *,
+    sample_weight: Any = None,
+    solver: str = "auto",
+    max_iter: int | None = None,
+    tol: float = 1e-8,
+    verbose: int = 0,
+    positive: bool = False,
+    random_state: Any = None,
+    return_n_iter: bool = False,
+    return_intercept: bool = False,
+    check_input: bool = True,
+) -> Any:
+    """Return the coefficients of `Ridge`, then the iterations and the intercept if asked.
+
+    An intercept is fitted only with `return_intercept`. `verbose` and `check_input` have no effect.
+    """
+    options = {"solver": solver, "max_iter": max_iter, "tol": tol, "positive": positive}
+    model = Ridge(alpha, fit_intercept=return_intercept, **options).fit(X, y, sample_weight)  # type: ignore[arg-type]
+    extras = [model.n_iter_] * return_n_iter + [model.intercept_] * return_intercept
+    return (model.coef_, *extras) if extras else model.coef_

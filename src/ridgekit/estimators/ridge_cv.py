@@ -3,37 +3,84 @@
 from typing import Any, Self
 
 from sklearn.base import MultiOutputMixin, RegressorMixin
-from sklearn.model_selection import check_cv
+from sklearn.utils.metaestimators import available_if
 
 from ridgekit import validation
-from ridgekit.estimators.base import LinearRegressor, require_flags
-from ridgekit.linalg.route import solve
-from ridgekit.stats import selection
+from ridgekit.arrays import Array
+from ridgekit.estimators.base import Regressor, Transaction
+from ridgekit.estimators.ridge import Ridge
+from ridgekit.estimators.streaming import Streaming
+from ridgekit.estimators.tuning import Tuned, Tuner
+from ridgekit.linalg.problem import Problem
+from ridgekit.linalg.refine import Solution
 from ridgekit.stats.criteria import CRITERIA
-from ridgekit.stats.folds import Folds, as_splits
+
+_NO_PARTIAL_FIT = (
+    "RidgeCV has no partial_fit with leave-one-out, cv, scoring or store_cv_results, which need "
+    "the rows again. Use criterion='reml' or 'gcv'."
+)
 
 
-class RidgeCV(MultiOutputMixin, RegressorMixin, LinearRegressor):
+def _needs_no_rows(model: "RidgeCV") -> bool:
+    return (
+        model.criterion != "loo"
+        and model.cv is None
+        and model.scoring is None
+        and not model.store_cv_results
+    )
+
+
+def fitted_copy(model: Any, source: Any, coef: Array, intercept: Array) -> Any:
+    """Make `model` a fit with these coefficients, on the columns that `source` has seen."""
+    for name in (
+        "n_features_in_",
+        "feature_names_in_",
+        "_single",
+        "_y_ndim",
+        "_labeller",
+        "classes_",
+    ):
+        if name in vars(source):
+            setattr(model, name, getattr(source, name))
+    model._y_ndim = min(model._y_ndim, coef.shape[1])
+    model._store(Solution(coef, intercept, "fold"))
+    return model
+
+
+class RidgeCV(MultiOutputMixin, Regressor, RegressorMixin, Tuned, Streaming):
     """Ridge regression with the penalty chosen from the data.
 
     Parameters
     ----------
     alphas : array of shape (n_alphas,), optional
         Penalties to try. By default the whole path is searched, zero and infinity included.
-    criterion : {"loo", "gcv", "reml", "aicc", "bic"}, default="loo"
-        What to minimise. "loo" is exact leave-one-out.
+    scoring : str or callable, optional
+        A scikit-learn scorer to maximise. The default is minus the squared error, or R² with `cv`.
     cv : int, splitter or list of splits, optional
-        Maximise the mean R² over these folds, in place of `criterion`.
+        Folds to use in place of `criterion`. With `groups`, a number gives grouped folds.
+    store_cv_results : bool, default=False
+        Keep `cv_results_`.
     alpha_per_target : bool, default=False
         Give each target its own penalty.
-    fit_intercept, standardize
+    criterion : {"loo", "gcv", "reml", "aicc", "bic"}, default="loo"
+        What to minimise. "loo" is exact leave-one-out.
+    fit_intercept, standardize, penalty
         As in `Ridge`.
+    gcv_mode
+        As in scikit-learn, and without effect.
 
     Attributes
     ----------
     alpha_ : float or array of shape (n_targets,)
     best_score_ : float or array of shape (n_targets,)
         Minus the criterion at `alpha_`, or the mean score of the folds. Higher is better.
+    alpha_is_estimate_ : bool
+        True if the data was too large to decompose, and the criterion was a randomised estimate.
+    cv_results_ : array of shape (n, n_alphas) or (n, n_targets, n_alphas)
+        Each row's weighted squared held-out error, or with `scoring` its held-out prediction.
+        A row held out several times has their mean, and one never held out has NaN.
+    cv_alphas_ : array of shape (n_alphas,)
+        The penalties of `cv_results_`: `alphas`, or 50 that span the path.
     coef_, intercept_, solver_, n_features_in_, feature_names_in_
         As in `Ridge`.
     """
@@ -43,37 +90,70 @@ class RidgeCV(MultiOutputMixin, RegressorMixin, LinearRegressor):
         alphas: Any = None,
         *,
         fit_intercept: bool = True,
+        scoring: Any = None,
         cv: Any = None,
+        gcv_mode: str | None = None,
+        store_cv_results: bool = False,
         alpha_per_target: bool = False,
         criterion: str = "loo",
         standardize: bool = False,
+        penalty: Any = None,
     ) -> None:
         self.alphas = alphas
         self.fit_intercept = fit_intercept
+        self.scoring = scoring
         self.cv = cv
+        self.gcv_mode = gcv_mode
+        self.store_cv_results = store_cv_results
         self.alpha_per_target = alpha_per_target
         self.criterion = criterion
         self.standardize = standardize
+        self.penalty = penalty
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Choose the penalty and fit. `groups` goes to the splitter."""
-        validation.require_choice(self.criterion, "criterion", CRITERIA)
-        require_flags(self, "alpha_per_target")
-        alphas = self.alphas
-        if alphas is not None:
-            alphas = validation.as_alphas(alphas, "alphas").reshape(-1)
-        rows, y = self._read(X, y, sample_weight)
-        if self.cv is None:
-            best = selection.select(rows, self.criterion, alphas, self.alpha_per_target)
-            scores = -best.score
-        else:
-            folds = Folds(rows, as_splits(check_cv(self.cv).split(rows.X, y, groups), rows))
-            best = folds.minimize(
-                selection.pooled(folds.unexplained, self.alpha_per_target), alphas
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
+        """Choose the penalty and fit. `groups=` goes to the splitter.
+
+        With metadata routing enabled, `params` go to the splitter or the scorer that asks for them.
+        """
+        with Transaction(self):
+            self._check()
+            problem = self._read(X, y, sample_weight)
+            tuner = self._tuner(
+                problem, X, y, sample_weight, params, self.criterion, self.alpha_per_target
             )
-            scores = 1 - best.score
-        several = len(best.alpha) > 1
-        self.alpha_ = best.alpha if several else float(best.alpha[0])
-        self.best_score_ = scores if several else float(scores[0])
-        self._store(solve(rows, best.alpha), rows, y)
+            self._store(self._tune(tuner, problem))
         return self
+
+    @available_if(_needs_no_rows)
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add a batch of rows. The model is the one that `fit` gives on all batches so far."""
+        self._check()
+        return self._add_batch(X, y, sample_weight)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "partial_fit":
+            raise AttributeError(_NO_PARTIAL_FIT)
+        return super().__getattr__(name)
+
+    def _check(self) -> None:
+        validation.require_choice(self.criterion, "criterion", CRITERIA)
+        validation.require_choice(self.gcv_mode, "gcv_mode", (None, "auto", "svd", "eigen"))
+        self._grid()
+
+    def _solve(self, problem: Problem) -> Solution:
+        return self._tune(Tuner(self._grid(), self.criterion, self.alpha_per_target), problem)
+
+    def _tune(self, tuner: Tuner, problem: Problem) -> Solution:
+        best, solution = tuner.fit(problem)
+        self._record(best, tuner, problem, self._y_ndim, self._single)
+        self.alpha_is_estimate_ = solution.route == "sparse-cg"
+        return solution
+
+    def _model(self, alpha: float, coef: Array, intercept: Array) -> Ridge:
+        model = Ridge(
+            alpha,
+            fit_intercept=self.fit_intercept,
+            standardize=self.standardize,
+            penalty=self.penalty,
+        )
+        return fitted_copy(model, self, coef, intercept)

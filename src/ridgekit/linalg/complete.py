@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ridgekit.arrays import EPS, Array
+from ridgekit.arrays import EPS, Array, host, like, namespace, on_device, zeros
 from ridgekit.linalg.spectrum import RANK_TOLERANCE, LeftVectors
 from ridgekit.linalg.svd import graded_svd, is_real
 from ridgekit.linalg.threads import blocks
@@ -30,28 +30,42 @@ class Contrasts:
         if column is None:
             return cls(0, None)
         # Pivoting on the heaviest row keeps its size out of the others.
-        pivot = int(np.argmax(column))
-        reflector = column / np.linalg.norm(column)
+        pivot = int(np.argmax(host(column)))
+        reflector = host(column) / np.linalg.norm(host(column))
         reflector[pivot] += 1
-        return cls(pivot, reflector / np.sqrt(reflector[pivot]))
+        return cls(pivot, like(reflector / np.sqrt(reflector[pivot]), column))
 
     def reduce(self, A: Array) -> Array:
         """Return N'A."""
         if self.reflector is None:
             return A
-        result = np.delete(A, self.pivot, axis=0)
-        return _less_outer(result, np.delete(self.reflector, self.pivot), self.reflector @ A)
+        result, column = (self._without_pivot(part) for part in (A, self.reflector[:, None]))
+        return _less_outer(result, column[:, 0], self.reflector @ A)
+
+    def _without_pivot(self, A: Array) -> Array:
+        parts = [A[: self.pivot, :]] + (
+            [A[self.pivot + 1 :, :]] if self.pivot + 1 < A.shape[0] else []
+        )
+        return namespace(A).concat(parts)
 
     def expand(self, A: Array) -> Array:
         """Return NA."""
         if self.reflector is None:
             return A
-        result = np.insert(A, self.pivot, 0.0, axis=0)
+        result = namespace(A).concat(
+            [
+                A[: self.pivot, :],
+                zeros((1, A.shape[1]), A),
+                *([A[self.pivot :, :]] if self.pivot < A.shape[0] else []),
+            ]
+        )
         return _less_outer(result, self.reflector, self.reflector @ result)
 
 
 def _less_outer(A: Array, u: Array, v: Array) -> Array:
     """Subtract uv' from A in place, a few rows at a time so that the product stays in cache."""
+    if on_device(A):
+        return A - u[:, None] * v
     if not A.flags.c_contiguous and A.flags.f_contiguous:
         return _less_outer(A.T, v, u).T
     for part in blocks(range(len(A)), max(2**15 // max(len(v), 1), 1)):

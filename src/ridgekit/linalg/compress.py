@@ -8,7 +8,8 @@ from ridgekit.arrays import Array
 from ridgekit.linalg.complete import Contrasts
 from ridgekit.linalg.cross_products import cross_products
 from ridgekit.linalg.factor import factorize
-from ridgekit.linalg.problem import SMALLEST
+from ridgekit.linalg.problem import LARGEST, SMALLEST
+from ridgekit.linalg.route import MOST_TO_FACTORISE
 from ridgekit.linalg.rows import Rows
 
 _PENDING_ELEMENTS = 2**20
@@ -29,11 +30,15 @@ class Compressed:
     @classmethod
     def of(cls, rows: Rows) -> "Compressed":
         """Copy what is needed of `rows`, which may be overwritten afterwards."""
+        rows = replace(rows, fit_intercept=True, standardize=False, penalty=None)
         if rows.n > _most_pending(rows):
             return _compress(rows, np.zeros(rows.p), np.zeros(rows.k))
         with np.errstate(all="ignore"):
             origin = rows.origin()
-            return cls((_shifted(rows, *origin),), *origin)
+            piece = _shifted(rows, *origin)
+            if not (piece.X * piece.X).sum() + (piece.Y * piece.Y).sum() < LARGEST**2:
+                rows.refuse_values()
+        return cls((piece,), *origin)
 
     def merge(self, other: "Compressed") -> "Compressed":
         merged = replace(
@@ -56,7 +61,9 @@ class Compressed:
         )
 
 
-def _most_pending(rows: Rows) -> int:
+def _most_pending(rows: Rows) -> float:
+    if rows.is_sparse and rows.p > MOST_TO_FACTORISE:
+        return np.inf
     return max(4 * (rows.p + 2), _PENDING_ELEMENTS // (rows.p + rows.k))
 
 
@@ -75,7 +82,7 @@ def _shifted(rows: Rows, dx: Array, dy: Array) -> Rows:
 def _compress(rows: Rows, x_origin: Array, y_origin: Array) -> Compressed:
     """Spread the rows of the triangular factor about the mean, as p + 2 rows of equal weight."""
     products = cross_products(rows)
-    centre, squares, free = products.centre, products.xx.diagonal(), int(rows.fit_intercept)
+    centre, squares = products.centre, products.squares
     size = rows.p + 1
     X, Y = np.zeros((size, rows.p)), np.zeros((size, rows.k))
     Y[-1] = np.sqrt(np.maximum(products.yy, 0))
@@ -84,8 +91,8 @@ def _compress(rows: Rows, x_origin: Array, y_origin: Array) -> Compressed:
         X[: len(R), order] = np.hstack([R, R @ T]) * np.sqrt(squares[order])
         Y[: len(R)], Y[-1] = z, np.sqrt(np.maximum(rss, 0))
     contrasts, weight = (
-        Contrasts.of(np.ones(size + 1) if free else None),
-        centre.weight / (size + free),
+        Contrasts.of(np.ones(size + 1)),
+        centre.weight / (size + 1),
     )
     # Adding the origins rounds, and the offsets take up what was lost.
     new_x, new_y = x_origin + centre.x_origin, y_origin + centre.y_origin
@@ -95,5 +102,5 @@ def _compress(rows: Rows, x_origin: Array, y_origin: Array) -> Compressed:
     Y = contrasts.expand(Y) / weight**0.5 + (
         centre.y_offset + ((y_origin - new_y) + centre.y_origin)
     )
-    piece = Rows(X, Y, np.full(len(X), weight), stands_for=rows.count, **rows.options())
+    piece = Rows(X, Y, np.full(len(X), weight), stands_for=rows.count)
     return Compressed((piece,), new_x, new_y)

@@ -1,17 +1,19 @@
 """Centred cross-products of tall data: one blocked, threaded pass, in parts that merge."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 import numpy as np
 
-from ridgekit.arrays import Array
+from ridgekit.arrays import Array, column_dots, double, host, like, namespace, take
 from ridgekit.linalg.problem import LARGEST, SMALLEST, Problem
-from ridgekit.linalg.rows import Rows
-from ridgekit.linalg.threads import dot, map_spans
+from ridgekit.linalg.rows import Rows, stack_rows
+from ridgekit.linalg.threads import dot
 
 # Past this cancellation in centring, the pass is repeated about the true mean.
 _MOST_CANCELLATION = 64.0
+_THIN_ENTRIES = 2**21
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +28,13 @@ class Centre:
     y_origin: Array
     y_offset: Array
     weight: float
+
+    def gap_to(self, other: "Centre") -> tuple[Array, Array]:
+        """Return the other means of X and of Y, less these."""
+        return (
+            (other.x_origin - self.x_origin) + (other.x_offset - self.x_offset),
+            (other.y_origin - self.y_origin) + (other.y_offset - self.y_offset),
+        )
 
     def intercept(self, coef: Array) -> Array:
         """Return ȳ - x̄'β for coefficients of shape (..., p, k)."""
@@ -49,27 +58,57 @@ class CrossProducts:
     yy: Array
     cancellation: float = 1.0
 
+    @property
+    def squares(self) -> Array:
+        """The diagonal of xx, on the host."""
+        return host(namespace(self.xx).linalg.diagonal(self.xx))
+
+    def targets(self, some: Array) -> "CrossProducts":
+        """Return the products for the targets at these positions."""
+        centre = self.centre
+        origin, offset, yy = (
+            take(v[:, None], some)[:, 0] for v in (centre.y_origin, centre.y_offset, self.yy)
+        )
+        return replace(
+            self,
+            centre=replace(centre, y_origin=origin, y_offset=offset),
+            xy=take(self.xy, some, 1),
+            yy=yy,
+        )
+
     def merge(self, other: "CrossProducts") -> "CrossProducts":
-        """Pool two sets of rows: C = Ca + Cb + δδ' WaWb/(Wa + Wb), δ the gap between means."""
-        a, b = self.centre, other.centre
-        dx = (b.x_origin - a.x_origin) + (b.x_offset - a.x_offset)
-        dy = (b.y_origin - a.y_origin) + (b.y_offset - a.y_offset)
-        weight = a.weight + b.weight
-        pooled = a.weight * (b.weight / weight)
-        # Stay at the heavier side's origin, from which the mean moves least.
-        base, step = (a, b.weight / weight) if a.weight >= b.weight else (b, -a.weight / weight)
-        x_offset, y_offset = base.x_offset + step * dx, base.y_offset + step * dy
-        xx, xy = np.outer(pooled * dx, dx), np.outer(pooled * dx, dy)
-        for part in (self, other):
+        return self.pooled([self, other])
+
+    @classmethod
+    def pooled(cls, parts: Sequence["CrossProducts"]) -> "CrossProducts":
+        """Pool sets of rows: C = Σ(Cᵢ + Wᵢδᵢδᵢ'), where δᵢ is a set's mean less that of all."""
+        if len(parts) == 1:
+            return parts[0]
+        # Stay at the heaviest set's origin, from which the mean moves least.
+        base, xp = (
+            max((part.centre for part in parts), key=lambda c: c.weight),
+            namespace(parts[0].xx),
+        )
+        weights = np.array([part.centre.weight for part in parts])
+        dx, dy = (
+            xp.stack(gaps)
+            for gaps in zip(*(base.gap_to(part.centre) for part in parts), strict=True)
+        )
+        shares, roots = like(weights / weights.sum(), dx), like(np.sqrt(weights)[:, None], dx)
+        x_step, y_step = shares @ dx, shares @ dy
+        dx, dy = (dx - x_step) * roots, (dy - y_step) * roots
+        xx, xy, yy = dx.T @ dx, dx.T @ dy, column_dots(dy, dy)
+        for part in parts:
             xx += part.xx
             xy += part.xy
-        return CrossProducts(
-            replace(base, x_offset=x_offset, y_offset=y_offset, weight=weight),
-            xx,
-            xy,
-            self.yy + other.yy + pooled * dy * dy,
-            max(self.cancellation, other.cancellation),
+            yy += part.yy
+        centre = replace(
+            base,
+            x_offset=base.x_offset + x_step,
+            y_offset=base.y_offset + y_step,
+            weight=float(weights.sum()),
         )
+        return cls(centre, xx, xy, yy, max(part.cancellation for part in parts))
 
 
 def cross_products(rows: Problem, *, single: bool = False) -> CrossProducts:
@@ -90,8 +129,12 @@ def _of_part(rows: Rows, single: bool) -> CrossProducts:
     products = _one_pass(rows, *rows.origin(), single)
     if products.cancellation > _MOST_CANCELLATION:
         c = products.centre
-        products = _one_pass(rows, c.x_origin + c.x_offset, c.y_origin + c.y_offset, single)
-    if not (single or products.xx.trace() + products.yy.sum() < LARGEST**2):
+        offset = c.x_offset
+        if rows.is_sparse:
+            # Moving a column's origin fills it in, so move only those that need it.
+            offset = offset * (c.weight * offset**2 > 4 * np.abs(products.xx.diagonal()))
+        products = _one_pass(rows, c.x_origin + offset, c.y_origin + c.y_offset, single)
+    if not (single or products.squares.sum() + host(products.yy).sum() < LARGEST**2):
         rows.refuse_values()
     return products
 
@@ -119,61 +162,67 @@ def _refuse_underflow(rows: Problem, columns: Array) -> None:
 
 
 def _one_pass(rows: Rows, x_origin: Array, y_origin: Array, single: bool) -> CrossProducts:
-    def sums(span: range) -> list[Array]:
-        total: list[Array] = []
-        for _, X, Y, root in rows.blocks(span, x_origin, y_origin):
-            # The thin products go first: they draw the block into cache at full speed.
-            terms = [
-                dot(X.T, Y),
-                _column_sums(X, root, rows.weights is None),
-                dot(root, Y),
-                _squares(Y),
-                np.array(root.dot(root)),
-            ]
-            if single:
-                narrow = X.astype(np.float32)
-                xx = narrow.T @ narrow
-                if rows.standardize:
-                    terms.append(_squares(X))
-            else:
-                xx = dot(X.T, X)
-            total = _add(total, [xx, *terms]) if total else [xx, *terms]
-            del xx
-        return total
-
-    p, k = rows.p, rows.k
-    keeps = (1 if single else 2) * p * (p + k)
-    xx, xy, x_sum, y_sum, yy, weight, *exact_diagonal = reduce(
-        _add, map_spans(sums, rows.n, p + k, keeps)
-    )
-    xx, weight = xx.astype(np.float64, copy=False), float(weight)
+    keeps = (1 if single else 2) * rows.p * (rows.p + rows.k)
+    spans = rows.spans(partial(_sums, rows, x_origin, y_origin, single), rows.p + rows.k, keeps)
+    xx, xy, x_sum, y_sum, yy, *exact_diagonal = reduce(_add, spans)
+    del spans
+    xx, weight = double(xx), float(rows.n if rows.weights is None else rows.weights.sum())
     if exact_diagonal:
         np.fill_diagonal(xx, exact_diagonal[0])
     if not rows.fit_intercept:
         return CrossProducts(Centre(x_origin, x_origin, y_origin, y_origin, weight), xx, xy, yy)
     x_offset, y_offset = x_sum / weight, y_sum / weight
-    x_lost, y_lost = x_sum * x_offset, y_sum * y_offset
     xx -= x_sum[:, None] * x_offset
     xy -= x_sum[:, None] * y_offset
-    yy -= y_lost
-    left = np.abs(np.concatenate((xx.diagonal(), yy))) + SMALLEST**2
-    cancellation = 1 + float((np.concatenate((x_lost, y_lost)) / left).max())
-    centre = Centre(x_origin, x_offset, y_origin, y_offset, weight)
-    return CrossProducts(centre, xx, xy, yy, cancellation)
+    yy -= y_sum * y_offset
+    products = CrossProducts(Centre(x_origin, x_offset, y_origin, y_offset, weight), xx, xy, yy)
+    lost = np.concatenate((host(x_sum * x_offset), host(y_sum * y_offset)))
+    left = np.abs(np.concatenate((products.squares, host(yy)))) + SMALLEST**2
+    return replace(products, cancellation=1 + float((lost / left).max()))
+
+
+def _sums(rows: Rows, x_origin: Array, y_origin: Array, single: bool, span: range) -> list[Array]:
+    """Return X'X, X'Y, the sums of X and Y, and Y's squares, all about the origin."""
+    total: list[Array] = []
+    thin: list[Array] = []
+    for part, X, Y, root in rows.blocks(span, x_origin, y_origin, sparse=True):
+        # The narrow products go first: they draw the block into cache at full speed.
+        terms = [
+            dot(X.T, Y),
+            _column_sums(X, root, rows.weights is None),
+            dot(root, Y),
+            _squares(Y),
+        ]
+        if single:
+            terms += [_squares(X)] if rows.standardize else []
+            X = X.astype(np.float32)
+        if rows.is_thin:
+            # A sparse product is worth making dense only once it covers many rows.
+            thin.append(X)
+            xx = np.zeros((rows.p, rows.p) if not total else ())
+            if part.stop == span.stop or sum(block.nnz for block in thin) > _THIN_ENTRIES:
+                X, thin = stack_rows(thin), []
+                xx = (X.T @ X).toarray()
+        else:
+            xx = dot(X.T, X)
+        total = _add(total, [xx, *terms]) if total else [xx, *terms]
+        del xx
+    return total
 
 
 def _column_sums(X: Array, root: Array, unweighted: bool) -> Array:
-    if unweighted and X.flags.c_contiguous and len(X) % 16 == 0:
+    if unweighted and type(X) is np.ndarray and X.flags.c_contiguous and len(X) % 16 == 0:
         # The BLAS adds long rows faster than short ones.
         return dot(root[: len(X) // 16], X.reshape(len(X) // 16, -1)).reshape(16, -1).sum(axis=0)
     return dot(root, X)
 
 
 def _squares(block: Array) -> Array:
-    return dot(block[:, 0], block) if block.shape[1] == 1 else np.einsum("ij,ij->j", block, block)
+    return dot(block[:, 0], block) if block.shape[1] == 1 else column_dots(block, block)
 
 
 def _add(total: list[Array], terms: list[Array]) -> list[Array]:
     for running, term in zip(total, terms, strict=True):
-        running += term
+        if term.ndim:
+            running += term
     return total

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ridgekit.arrays import Array
+from ridgekit.arrays import Array, host, on_device
 from ridgekit.linalg import tall
 from ridgekit.linalg.complete import Contrasts, complete_svd
 from ridgekit.linalg.generalised import generalise
@@ -22,7 +22,7 @@ def left_blocks(rows: Rows, spectrum: Spectrum, span: range) -> Iterator[tuple[s
         yield from tall.left_blocks(rows, spectrum, span)
     else:
         for part in blocks(span, 512):
-            yield part, LeftVectors(*(member[part] for member in spectrum.left))
+            yield part, spectrum.left.take(part)
 
 
 def isolate(problem: Problem, chosen: Chosen) -> tuple[Rows, Array, Spectrum]:
@@ -34,6 +34,8 @@ def isolate(problem: Problem, chosen: Chosen) -> tuple[Rows, Array, Spectrum]:
     Returns rows in memory, the positions of `chosen` there, and a spectrum with their left vectors.
     """
     spectrum = standard_spectrum(problem, np.inf)
+    if isinstance(problem, Rows) and on_device(problem.X):
+        problem, spectrum = problem.to_host(), spectrum.moved(host)
     centre = spectrum.centre
     basis = spectrum.V / spectrum.scale[:, None]
     rows, positions = problem.gather(chosen)
@@ -58,7 +60,7 @@ def isolate(problem: Problem, chosen: Chosen) -> tuple[Rows, Array, Spectrum]:
     d, z, _, V, left = complete_svd(
         X @ basis, Y, Contrasts.of(root if rows.fit_intercept else None)
     )
-    left = LeftVectors(*(member[: len(positions)] for member in left))
+    left = left.take(slice(len(positions)))
     result = replace(spectrum, d=d, z=z, right=spectrum.V @ V, left=left)
     if rows.penalty and rows.is_generalised:
         result = generalise(result, rows.penalty)

@@ -21,7 +21,12 @@ _TOLERANCE = 1e-10
 def press(rows: Problem, spectrum: Spectrum, alphas: Array) -> Array | None:
     """Return Σ(e/(1 - h))², (m, k), or None where this is no faster or too rough."""
     n, k, m = rows.n, rows.k, len(alphas)
-    if not isinstance(rows, Rows) or rows.is_sparse or rows.is_wide or not spectrum.noise:
+    if (
+        not isinstance(rows, Rows)
+        or type(rows.X) is not np.ndarray
+        or rows.is_wide
+        or not spectrum.noise
+    ):
         return None
     if spectrum.rank < _LEAST_RANK or k > _MOST_TARGETS:
         return None
@@ -60,7 +65,7 @@ def press(rows: Problem, spectrum: Spectrum, alphas: Array) -> Array | None:
                 return total * np.nan
         return total
 
-    leverage, squares, spread = sum(map_spans(sums, n, rows.p + k))
+    leverage, squares, spread = np.sum(map_spans(sums, n, rows.p + k), axis=0)
     # The leverages must add up to df, which reveals the error that they have in common.
     excess = leverage - kept.sum(axis=0)
     sound = np.abs(excess) <= 1e-5 * leverage

@@ -43,14 +43,14 @@ class Partitions(Problem):
         return self.shape[2]
 
     def fold(self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
-        steps = (partial(replace, **self.options()), *self.steps)
+        steps: tuple[Any, ...] = (partial(replace, **self.options()), *self.steps)
         result: T = self.source(
             partial(_summarise, steps, summarise), partial(merge_present, merge)
         )
         return result
 
-    def targets(self, part: slice) -> Self:
-        shape = (self.n, self.p, len(range(self.k)[part]))
+    def targets(self, part: Any) -> Self:
+        shape = (self.n, self.p, len(np.arange(self.k)[part]))
         return replace(self, shape=shape, steps=(*self.steps, partial(Rows.targets, part=part)))
 
     def gather(self, chosen: Chosen | None = None) -> tuple[Rows, Array]:

@@ -3,24 +3,32 @@
 import numpy as np
 
 from ridgekit import validation
-from ridgekit.arrays import Array
+from ridgekit.arrays import Array, double, host, like, namespace, on_device
 from ridgekit.linalg.threads import blocks, map_spans
 
 
 def predict(X: Array, coef: Array, intercept: Array, *, check: bool = True) -> Array:
     """Return X @ coef + intercept, (n, j), for coef (p, j). Refuse NaN and infinity in X."""
     n, p = X.shape
-    if p != len(coef):
-        raise ValueError(f"X has {p} columns, but the model was fitted on {len(coef)}.")
+    if p != coef.shape[0]:
+        raise ValueError(f"X has {p} columns, but the model was fitted on {coef.shape[0]}.")
+    if on_device(X):
+        return _on_device(X, coef, intercept)
+    coef, intercept = host(coef), host(intercept)
     coef = coef.astype(np.float64, copy=False)
     result = np.empty((n, coef.shape[1]))
-    size = max(2**17 // p, 64 if coef.shape[1] < 8 else 1024)
+    size = max(
+        2**17 * n // (X.nnz + n) * 8 if validation.is_sparse(X) else 2**17 // p,
+        64 if coef.shape[1] < 8 else 1024,
+    )
     # A BLAS may skip a column whose coefficient is zero, and a NaN in it.
-    unused = np.flatnonzero(~coef.any(axis=1)) if np.count_nonzero(coef) < coef.size else None
+    unused = (
+        np.flatnonzero(~coef.any(axis=1)) if not (coef.all() or validation.is_sparse(X)) else None
+    )
 
     def run(span: range) -> None:
         for part in blocks(span, size):
-            block, out = X[part], result[part]
+            block, out = X if part.stop - part.start == n else X[part], result[part]
             if isinstance(block, np.ndarray):
                 np.matmul(block.astype(np.float64, copy=False), coef, out=out)
             else:
@@ -29,9 +37,16 @@ def predict(X: Array, coef: Array, intercept: Array, *, check: bool = True) -> A
             if check and not np.isfinite(
                 out.sum() + (0 if unused is None else block[:, unused].sum())
             ):
-                dense = block if isinstance(block, np.ndarray) else block.toarray()
-                validation.require_finite(dense, "X", np.arange(part.start, part.stop))
+                validation.require_finite(block, "X", np.arange(part.start, part.stop))
 
     with np.errstate(all="ignore"):
-        map_spans(run, n, p + coef.shape[1])
+        map_spans(run, n, (X.nnz // max(n, 1) if validation.is_sparse(X) else p) + coef.shape[1])
     return result
+
+
+def _on_device(X: Array, coef: Array, intercept: Array) -> Array:
+    xp, coef = namespace(X), double(like(coef, X))
+    if not bool(xp.all(xp.isfinite(X))):
+        validation.require_finite(host(X), "X")
+    parts = blocks(range(X.shape[0]), max(2**25 // X.shape[1], 1))
+    return xp.concat([double(X[part, :]) @ coef for part in parts]) + double(like(intercept, X))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
-from ridgekit.arrays import Array
+from ridgekit.arrays import Array, host, like
 from ridgekit.linalg.penalty import Penalty
 
 if TYPE_CHECKING:
@@ -51,8 +51,8 @@ class Problem(ABC):
         """Summarise each part of the rows, and merge the summaries in order."""
 
     @abstractmethod
-    def targets(self, part: slice) -> Self:
-        """Return the same rows with some of the targets."""
+    def targets(self, part: Any) -> Self:
+        """Return the same rows with the targets in a slice, or at some positions."""
 
     @abstractmethod
     def gather(self, chosen: Chosen | None = None) -> tuple["Rows", Array]:
@@ -83,13 +83,14 @@ class Problem(ABC):
 
     def scales(self, squares: Array, weight: float, columns: slice = slice(None)) -> Array:
         """Return what `columns` are divided by, given their centred sums of squares."""
+        given, squares = squares, host(squares)
         scale = np.ones(len(squares))
         if self.standardize:
             wanted = squares > SMALLEST**2
             if self.penalty is not None and self.penalty.raw is not None:
                 wanted &= ~self.penalty.raw[columns]
             np.sqrt(squares / weight, out=scale, where=wanted)
-        return scale if self.penalty is None else scale * self.penalty.stretch[columns]
+        return like(scale if self.penalty is None else scale * self.penalty.stretch[columns], given)
 
     def with_scales(self, scale: Array) -> Self:
         """Return the same problem with its scales fixed, so that subsets share them."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ridgekit.arrays import EPS, Array
+from ridgekit.arrays import EPS, Array, on_device, take
 from ridgekit.linalg.cross_products import Centre
 from ridgekit.linalg.problem import SMALLEST, Problem
 from ridgekit.linalg.residuals import CompensatedResiduals, exact_intercept, residual_products
@@ -25,10 +25,16 @@ class Solution(NamedTuple):
     coef: Array
     intercept: Array
     route: str
+    iterations: Array | None = None
+
+    def targets(self, some: Array) -> "Solution":
+        return Solution(
+            take(self.coef, some, 1), take(self.intercept[:, None], some)[:, 0], self.route
+        )
 
 
 def is_small(rows: Problem) -> bool:
-    return isinstance(rows, Rows) and rows.n * (rows.p + rows.k) <= _SMALL
+    return isinstance(rows, Rows) and not on_device(rows.X) and rows.n * (rows.p + rows.k) <= _SMALL
 
 
 @dataclass(frozen=True, slots=True)

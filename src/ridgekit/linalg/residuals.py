@@ -28,7 +28,7 @@ def residual_products(
 
     def sums(part: Rows, span: range) -> Array:
         total = np.zeros((part.p + 2, coef.shape[1]))
-        for _, X, Y, root in part.blocks(span, centre.x_origin, centre.y_origin):
+        for _, X, Y, root in part.blocks(span, centre.x_origin, centre.y_origin, sparse=True):
             R = root[:, None] * offset - dot(X, coef)
             R[:, :k] += Y
             total[:-2] += dot(X.T, R)

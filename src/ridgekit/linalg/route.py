@@ -4,17 +4,35 @@ from typing import Any
 
 import numpy as np
 
-from ridgekit.arrays import EPS, Array
+from ridgekit.arrays import EPS, Array, host, like, on_device
 from ridgekit.linalg import tall, wide
 from ridgekit.linalg.cholesky import probes
 from ridgekit.linalg.cross_products import cross_products
 from ridgekit.linalg.generalised import generalise
+from ridgekit.linalg.iterative import Limits, solve_iteratively
+from ridgekit.linalg.kernel import KernelRows, kernel_spectrum, solve_kernel
 from ridgekit.linalg.problem import SMALLEST, Problem
 from ridgekit.linalg.refine import NormalEquations, Solution, is_small
 from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.single_alpha import solve_dual, solve_primal
-from ridgekit.linalg.spectrum import TOLERANCE, Spectrum
+from ridgekit.linalg.sketch import estimated_spectrum
+from ridgekit.linalg.spectrum import Spectrum
 from ridgekit.linalg.tiny import solve_tiny
+from ridgekit.memory import require_memory
+
+# Sparse data is factorised up to this many rows or columns, whichever are fewer.
+MOST_TO_FACTORISE = 5000
+# Wide sparse data whose XX' is too rough is made dense up to this many elements.
+_MOST_TO_DENSIFY = 2**25
+
+
+def is_iterative(rows: Problem) -> bool:
+    """Tell whether the data is sparse, and too large on both sides for anything exact."""
+    if not (isinstance(rows, Rows) and rows.is_sparse) or (
+        rows.penalty and rows.penalty.root is not None
+    ):
+        return False
+    return min(rows.n, rows.p) > MOST_TO_FACTORISE or "sketch" in rows.cache
 
 
 def decompose(rows: Problem, least_alpha: float = 0.0) -> Spectrum:
@@ -23,59 +41,92 @@ def decompose(rows: Problem, least_alpha: float = 0.0) -> Spectrum:
     Below that it is still accurate to `ROUGH`, so a search can start from infinity and ask
     again once it knows its alpha. No decomposition is repeated.
     """
-    if rows.penalty is None or rows.penalty.is_scaling:
+    if rows.penalty is None or rows.penalty.is_scaling or is_iterative(rows):
         return standard_spectrum(rows, least_alpha)
     if "generalised" not in rows.cache:
-        rows.cache["generalised"] = generalise(standard_spectrum(rows), rows.penalty)
-    spectrum: Spectrum = rows.cache["generalised"]
-    return spectrum
+        base = standard_spectrum(rows)
+        if base.is_estimate:
+            return base
+        spectrum = generalise(base.moved(host) if on_device(base.d) else base, rows.penalty)
+        rows.cache["generalised"] = spectrum.moved(lambda array: like(array, base.d))
+    result: Spectrum = rows.cache["generalised"]
+    return result
 
 
-def standard_spectrum(rows: Problem, least_alpha: float = 0.0) -> Spectrum:
+def standard_spectrum(rows: Any, least_alpha: float = 0.0) -> Spectrum:
     """Decompose the scaled columns, whatever else the penalty asks for."""
+    if is_iterative(rows):
+        return estimated_spectrum(rows, least_alpha)
     routes: Any = wide if rows.is_wide else tall
     if "spectrum" not in rows.cache:
-        rows.cache["spectrum"] = routes.fast_spectrum(rows)
+        _require_room(rows, 6)
+        fast = kernel_spectrum if isinstance(rows, KernelRows) else routes.fast_spectrum
+        rows.cache["spectrum"] = fast(rows)
     spectrum: Spectrum | None = rows.cache["spectrum"]
-    if spectrum is None or spectrum.error(least_alpha) > TOLERANCE:
-        spectrum = rows.cache["spectrum"] = routes.careful_spectrum(rows)
+    if spectrum is not None and spectrum.accuracy.serves(least_alpha):
+        return spectrum
+    if rows.is_wide and rows.is_sparse and rows.n * rows.p > _MOST_TO_DENSIFY:
+        return estimated_spectrum(rows, least_alpha)
+    if isinstance(rows, Rows) and on_device(rows.X):
+        # The careful routes need LAPACK drivers that the array API lacks.
+        spectrum = routes.careful_spectrum(rows.to_host()).moved(lambda array: like(array, rows.X))
+    else:
+        spectrum = routes.careful_spectrum(rows)
+    rows.cache["spectrum"] = spectrum
     return spectrum
 
 
-def solve(rows: Problem, alphas: Array) -> Solution:
+def _require_room(rows: Problem, matrices: int) -> None:
+    order = min(rows.n, rows.p)
+    instead = "Use fewer rows or columns. Sparse data is fitted iteratively, in far less."
+    require_memory(matrices * order**2, f"Factorising a matrix of order {order:,}", instead)
+
+
+def solve(rows: Problem, alphas: Array, limits: Limits = Limits()) -> Solution:  # noqa: B008
     """Fit at one alpha, or at one per target. `alphas` is 1-D."""
+    if isinstance(rows, KernelRows):
+        return solve_kernel(rows, alphas)
     alpha = float(alphas[0])
     shared = len(alphas) == 1 or bool((alphas == alpha).all())
-    solution = None
-    diagonal = not rows.is_generalised or (
-        rows.penalty and rows.penalty.root is None and not rows.is_wide
-    )
-    if shared and diagonal and alpha < 1 / SMALLEST and "spectrum" not in rows.cache:
-        solution = _by_cholesky(rows, alpha)
-    return solution or _from_spectrum(rows, alphas[:1] if shared else alphas)
+    if not is_iterative(rows):
+        diagonal = not rows.is_generalised or (
+            rows.penalty and rows.penalty.root is None and not rows.is_wide
+        )
+        direct = shared and diagonal and alpha < 1 / SMALLEST and "spectrum" not in rows.cache
+        if direct and (solution := _by_cholesky(rows, alpha)):
+            return solution
+        if not (spectrum := decompose(rows, float(alphas.min()))).is_estimate:
+            return _from_spectrum(rows, spectrum, alphas[:1] if shared else alphas)
+    return solve_iteratively(rows.gather()[0], alphas, limits)
 
 
 def _by_cholesky(rows: Problem, alpha: float) -> Solution | None:
     if not isinstance(rows, Rows):
         return solve_primal(rows, alpha)
+    if not rows.is_wide and (solution := solve_tiny(rows, alpha)):
+        return solution
+    if on_device(rows.X):
+        return None
+    _require_room(rows, 3)
     if rows.is_wide:
         return solve_dual(rows, alpha)
-    quick = (
-        solve_primal(rows, alpha, single=True) if _single_pays(rows) else solve_tiny(rows, alpha)
+    # Halving the cost of X'X must outweigh a pass or two for corrections.
+    single = (
+        rows.p >= 256 + 32 * rows.k and rows.n >= 4 * rows.p and not (rows.cache or rows.is_sparse)
     )
-    return quick or solve_primal(rows, alpha)
+    return (solve_primal(rows, alpha, single=True) if single else None) or solve_primal(rows, alpha)
 
 
-def _single_pays(rows: Rows) -> bool:
-    """Tell whether halving the cost of X'X outweighs a pass or two for corrections."""
-    return rows.p >= 256 + 32 * rows.k and rows.n >= 4 * rows.p and not rows.cache
-
-
-def _from_spectrum(rows: Problem, alphas: Array) -> Solution:
-    spectrum = decompose(rows, float(alphas.min()))
+def _from_spectrum(rows: Problem, spectrum: Spectrum, alphas: Array) -> Solution:
     coef = spectrum.coef(alphas)
     solution = Solution(coef, spectrum.centre.intercept(coef), spectrum.route)
-    if rows.is_wide or rows.is_generalised or not spectrum.rank or alphas.max() > 1 / SMALLEST:
+    if (
+        rows.is_wide
+        or rows.is_generalised
+        or on_device(coef)
+        or not spectrum.rank
+        or alphas.max() > 1 / SMALLEST
+    ):
         return solution
     # A correction gives each coefficient its own digits. It costs a pass over the rows, so large
     # data gets it only where the spectrum needed care.
@@ -92,6 +143,10 @@ def _from_spectrum(rows: Problem, alphas: Array) -> Solution:
     norms = np.sqrt(squares + ridge.min(axis=1))[:, None]
     equations = NormalEquations(rows, spectrum.centre, ridge, norms, inverse)
     noise = inverse(probes(rows.p) * norms * EPS, alphas.min())
-    if small and spectrum.error(float(alphas.min())) < 1e-13 and equations.is_accurate(coef, noise):
+    if (
+        small
+        and spectrum.accuracy.error(float(alphas.min())) < 1e-13
+        and equations.is_accurate(coef, noise)
+    ):
         return solution
     return equations.refine(coef, spectrum.route, 0.0) or solution

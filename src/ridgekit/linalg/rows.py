@@ -2,18 +2,19 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, Self, TypeVar
 
 import numpy as np
 
 from ridgekit import validation
-from ridgekit.arrays import Array
+from ridgekit.arrays import Array, double, host, like, on_device, take, zeros
 from ridgekit.linalg.problem import LARGEST, Chosen, Problem
-from ridgekit.linalg.threads import blocks
+from ridgekit.linalg.threads import blocks, map_spans
 
 T = TypeVar("T")
 
 _BLOCK_ELEMENTS = 2**19
+_DEVICE_ELEMENTS = 2**25
 _SAMPLE_ROWS = 64
 
 
@@ -33,7 +34,7 @@ class Rows(Problem):
     Attributes:
         X: (N, p), dense of any real type, or CSR.
         Y: (N, k).
-        weights: (n,), positive, or None for ones.
+        weights: (n,), positive and on the host, or None for ones.
         index: (n,), the rows of X and Y in use, or None for all.
         start: Where X begins, if it is one part of a larger problem.
         labels: (N,), the numbers by which the user knows the rows, if not their positions.
@@ -84,7 +85,19 @@ class Rows(Problem):
 
     @property
     def is_sparse(self) -> bool:
-        return not isinstance(self.X, np.ndarray)
+        return validation.is_sparse(self.X)
+
+    @property
+    def is_thin(self) -> bool:
+        """Whether X is sparse enough for sparse products to beat the BLAS."""
+        return self.is_sparse and self.X.nnz < 0.06 * self.X.shape[0] * self.p
+
+    def to_host(self) -> "Rows":
+        return replace(self, X=host(self.X), Y=host(self.Y)) if on_device(self.X) else self
+
+    def spans(self, work: Callable[[range], T], width: int, keeps: int = 0) -> list[T]:
+        """Like `map_spans` over the rows. A device does its own threading."""
+        return [work(range(self.n))] if on_device(self.X) else map_spans(work, self.n, width, keeps)
 
     def fold(self, summarise: Callable[["Rows"], T], merge: Callable[[T, T], T]) -> T:
         return summarise(self)
@@ -98,26 +111,34 @@ class Rows(Problem):
     @property
     def block_rows(self) -> int:
         """Enough rows to keep the BLAS busy, and few enough to stay in cache."""
+        if on_device(self.X):
+            return max(_DEVICE_ELEMENTS // (self.p + self.k), 1024)
         size = max(_BLOCK_ELEMENTS // max(self.p + self.k, 8), min(1024, max(self.n // 32, 256)))
         return size - size % 16
 
-    def targets(self, part: slice) -> "Rows":
+    def targets(self, part: Any) -> Self:
         """Return the same rows with some of the targets."""
-        return self if part.indices(self.k) == (0, self.k, 1) else replace(self, Y=self.Y[:, part])
+        whole = isinstance(part, slice) and part.indices(self.k) == (0, self.k, 1)
+        return self if whole else replace(self, Y=take(self.Y, part, 1))
 
     def take(self, positions: Array) -> "Rows":
         """Return a subset of the rows, without copying them."""
         weights = None if self.weights is None else self.weights[positions]
         return replace(self, weights=weights, index=self.numbers(positions), stands_for=None)
 
+    def split(self, train: Array, test: Array) -> tuple["Rows", "Rows"]:
+        return self.take(train), self.take(test)
+
     def x(self, positions: Any = slice(None), columns: slice = slice(None)) -> Array:
         """Return dense rows of X as stored: often a view of the caller's array."""
         source = self._source(positions)
+        if on_device(self.X):
+            return take(self.X[:, columns], source)
         part = self.X[source] if columns == slice(None) else self.X[source, columns]
         return part if isinstance(part, np.ndarray) else part.toarray()
 
     def y(self, positions: Any = slice(None)) -> Array:
-        return self.Y[self._source(positions)]
+        return take(self.Y, self._source(positions))
 
     def less(self, origin: Array, positions: Any = slice(None)) -> Array:
         """Return a float64 copy of rows of X less `origin`, which is sparse if X is."""
@@ -134,10 +155,11 @@ class Rows(Problem):
         return part
 
     def row_weights(self, positions: Any = slice(None)) -> Array:
-        return (np.broadcast_to(1.0, self.n) if self.weights is None else self.weights)[positions]
+        weights = np.broadcast_to(1.0, self.n) if self.weights is None else self.weights
+        return like(weights[positions], self.X)
 
     def root_weights(self, positions: Any = slice(None)) -> Array:
-        return np.sqrt(self.row_weights(positions))
+        return self.row_weights(positions) ** 0.5
 
     def numbers(self, positions: Any) -> Any:
         """Return the rows' places in X and Y."""
@@ -154,7 +176,7 @@ class Rows(Problem):
         if isinstance(numbers, np.ndarray) and len(numbers) > 1:
             first, last = numbers[0], numbers[-1]
             if last - first == len(numbers) - 1 and (np.diff(numbers) == 1).all():
-                return slice(first, last + 1)
+                return slice(int(first), int(last) + 1)
         return numbers
 
     def origin(self) -> tuple[Array, Array]:
@@ -164,22 +186,35 @@ class Rows(Problem):
         when the means are small beside the spreads.
         """
         if not self.fit_intercept:
-            return np.zeros(self.p), np.zeros(self.k)
-        if self.n * (self.p + self.k) <= 2**15:
-            return self.x(slice(1))[0].astype(np.float64), self.y(0).astype(np.float64)
+            return zeros(self.p, self.X), zeros(self.k, self.X)
         sample = slice(None, None, max(self.n // _SAMPLE_ROWS, 1))
-        X, Y = self.x(sample).astype(np.float64), self.y(sample).astype(np.float64)
+        X, Y = host(self.x(sample)).astype(np.float64), host(self.y(sample)).astype(np.float64)
         x, y = X[0] + (X - X[0]).mean(axis=0), Y[0] + (Y - Y[0]).mean(axis=0)
         X -= x
         means, variances = x * x, np.einsum("ij,ij->j", X, X) / len(X)
+        harmless = means <= 4 * variances
         # The means of all columns add up in XX', so wide data tolerates less.
         together = not self.is_wide or 4 * means.sum() <= variances.sum()
-        if together and (means <= 4 * variances).all():
-            x[:] = 0
-        return x, y
+        if self.is_sparse or (together and harmless.all() and self.n * self.p > 2**15):
+            x[harmless] = 0
+        return like(x, self.X), like(y, self.X)
 
-    def blocks(self, span: range, x_origin: Array, y_origin: Array) -> Iterator[Block]:
-        """Yield the rows in `span` as float64 blocks."""
+    def blocks(
+        self, span: range, x_origin: Array, y_origin: Array, *, sparse: bool = False
+    ) -> Iterator[Block]:
+        """Yield the rows in `span` as float64 blocks. With `sparse`, a thin X stays sparse."""
+        sparse = sparse and self.is_thin
+        if not (sparse or on_device(self.X)):
+            yield from self._buffered_blocks(span, x_origin, y_origin)
+            return
+        for part in blocks(span, self.block_rows):
+            X = self.less(x_origin, part) if sparse else double(self.x(part)) - x_origin
+            Y, root = double(self.y(part)) - y_origin, self.root_weights(part)
+            if self.weights is not None:
+                X, Y = X * root[:, None], Y * root[:, None]
+            yield Block(part, X.tocsr() if sparse else X, Y, root)
+
+    def _buffered_blocks(self, span: range, x_origin: Array, y_origin: Array) -> Iterator[Block]:
         size = min(self.block_rows, len(span))
         shift = x_origin if np.count_nonzero(x_origin) else None
         ones, buffer = np.ones(size), None
@@ -207,7 +242,13 @@ class Rows(Problem):
         numbers = self.names(np.arange(self.n))
         for name, read in (("X", self.x), ("y", self.y)):
             for part in blocks(range(self.n), self.block_rows):
-                values = read(part).astype(np.float64)
+                if (
+                    name == "X"
+                    and self.is_sparse
+                    and (abs(self.X[self._source(part)].data) <= LARGEST).all()
+                ):
+                    continue
+                values = host(read(part)).astype(np.float64)
                 if name == "y" and self.k == 1:
                     values = values[:, 0]
                 validation.require_finite(values, name, numbers[part])
@@ -217,10 +258,13 @@ class Rows(Problem):
 
     def first_and_varying(self, columns: Array) -> tuple[Array, Array]:
         """Return the first row of `columns`, or zeros with no intercept, and which differ from it."""
-        first = self.x(slice(1))[0, columns] * self.fit_intercept
-        varies = np.zeros(len(columns), dtype=bool)
+        first = host(self.x(slice(1)))[0] * self.fit_intercept
+        if self.is_sparse:
+            some = replace(self, X=self.X[:, columns])
+            return first[columns], abs(some.less(first[columns].astype(np.float64))).sum(axis=0) > 0
+        first, varies = first[columns], np.zeros(len(columns), dtype=bool)
         for part in blocks(range(self.n), self.block_rows):
-            varies |= (self.x(part)[:, columns] != first).any(axis=0)
+            varies |= (host(self.x(part))[:, columns] != first).any(axis=0)
         return first, varies
 
 

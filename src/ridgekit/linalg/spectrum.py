@@ -3,11 +3,14 @@
 X̃ is X centred, with rows multiplied by √w and columns divided by their scales.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from ridgekit.arrays import Array, namespace
+import numpy as np
+
+from ridgekit.arrays import Array, like, namespace, take
 from ridgekit.linalg.cross_products import Centre
 
 # The estimated relative error that a route must stay under.
@@ -39,6 +42,35 @@ class LeftVectors(NamedTuple):
     U: Array
     residuals: Array
     complement: Array
+
+    def take(self, rows: Any) -> "LeftVectors":
+        return LeftVectors(
+            take(self.U, rows),
+            take(self.residuals, rows),
+            take(self.complement[:, None], rows)[:, 0],
+        )
+
+
+class Density(NamedTuple):
+    """Estimated singular values, and how many true ones each stands for."""
+
+    d: Array
+    counts: Array
+
+
+class Accuracy(NamedTuple):
+    """The absolute error in d², the least d², and the least alpha that an estimate serves."""
+
+    noise: float
+    least: float
+    reach: float
+
+    def error(self, alpha: float) -> float:
+        """Estimate the relative error of results at this alpha."""
+        return self.noise and self.noise / (self.least + alpha)
+
+    def serves(self, alpha: float) -> bool:
+        return self.error(alpha) <= TOLERANCE and alpha >= self.reach
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +111,8 @@ class Spectrum:
         route: How it was computed.
         noise: The absolute error in d², or 0 if every d is as accurate as the data allow.
         reduction: Set under a generalised penalty. V is then in the reduced coordinates.
+        floor: The least alpha that a search may consider.
+        density: Set when this is an estimate. d, z and V then serve only these targets' fits.
     """
 
     d: Array
@@ -93,19 +127,29 @@ class Spectrum:
     route: str
     noise: float = 0.0
     reduction: Reduction | None = None
+    floor: float = 0.0
+    density: Density | None = None
 
     @property
     def rank(self) -> int:
         return int(self.d.shape[0])
 
     @property
-    def spare(self) -> int:
+    def spare(self) -> float:
         """The residual degrees of freedom of least squares. At 0 it interpolates."""
+        if self.density is not None:
+            return max(self.n - self.free - float(self.density.counts.sum()), 1e-9)
         return self.n - self.free - self.rank
 
     @property
     def is_estimate(self) -> bool:
-        return False
+        return self.density is not None
+
+    def trace(self, function: Callable[[Array], Array]) -> Array:
+        """Sum over the singular values a function that maps (r,) of them to (r, m)."""
+        if self.density is not None:
+            return self.density.counts @ function(self.density.d)
+        return namespace(self.d).sum(function(self.d), axis=0)
 
     @property
     def nullity(self) -> int:
@@ -116,11 +160,16 @@ class Spectrum:
     def V(self) -> Array:
         if hasattr(self.right, "shape"):
             return self.right
-        return self.right @ namespace(self.d).eye(self.rank, dtype=self.d.dtype)
+        return self.right @ like(np.eye(self.rank), self.d)
 
-    def error(self, alpha: float) -> float:
-        """Estimate the relative error of results at this alpha."""
-        return self.noise and self.noise / (float(self.d[-1]) ** 2 + alpha)
+    @property
+    def accuracy(self) -> Accuracy:
+        least = float(self.d[-1]) ** 2 if self.noise else 0.0
+        return Accuracy(self.noise, least, 3 * self.floor * self.is_estimate)
+
+    def moved(self, move: Callable[[Array], Array]) -> "Spectrum":
+        """Return the spectrum with `move` applied to each array, to change their device."""
+        return _moved(replace(self, right=self.V), move)
 
     def along(self, scaled: Array) -> Array:
         """Return V' scaled, without forming V if it is not at hand."""
@@ -184,7 +233,7 @@ class Spectrum:
     def gain(self, alphas: Array) -> Array:
         """Return d/(d² + alpha), with shape (r, m)."""
         d = self.d[:, None]
-        return d / (d * d + alphas)
+        return d / (d * abs(d) + like(alphas, d))
 
     def coef(self, alphas: Array) -> Array:
         """Return β = V diag(d/(d² + alpha)) z, (p, k), for one alpha or one per target."""
@@ -196,4 +245,14 @@ class Spectrum:
         m, k = alphas.shape[0], self.z.shape[1]
         components = self.gain(alphas)[:, :, None] * self.z[:, None, :]
         coef = self.expand(self.right @ xp.reshape(components, (self.rank, m * k)))
-        return self._with_free(xp.permute_dims(xp.reshape(coef, (-1, m, k)), (1, 0, 2)))
+        return self._with_free(xp.permute_dims(xp.reshape(coef, (coef.shape[0], m, k)), (1, 0, 2)))
+
+
+def _moved(value: Any, move: Callable[[Array], Array]) -> Any:
+    if is_dataclass(value) and not isinstance(value, type):
+        return replace(
+            value, **{f.name: _moved(getattr(value, f.name), move) for f in fields(value)}
+        )
+    if isinstance(value, LeftVectors):
+        return LeftVectors(*map(move, value))
+    return move(value) if getattr(value, "ndim", 0) else value

@@ -1,7 +1,7 @@
-"""Training sets that share the work of reading the rows."""
+"""Training and test sets that share the work of reading the rows."""
 
-from collections.abc import Iterator, Sequence
-from functools import reduce
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -10,45 +10,50 @@ from ridgekit.linalg.cross_products import CrossProducts, cross_products
 from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.spectrum import Spectrum
 
-_MOST_SUBSETS = 24
+_MOST_SPLITS = 24
 
 
-def with_shared_products(rows: Rows, subsets: Sequence[Array]) -> Iterator[Rows]:
-    """Yield `rows.take(subset)` for each subset, with its cross-products already merged.
+def with_shared_products(
+    rows: Rows, splits: Iterable[tuple[Array, Array]]
+) -> Iterator[tuple[Rows, Rows]]:
+    """Yield `rows.split(train, test)` for each split, with the cross-products already merged.
 
-    Consecutive subsets cut the rows into cells, such as the k folds. Each cell is read once.
+    Consecutive splits cut the rows into cells, such as the k folds. Each cell is read once.
     """
-    start = 0
-    while start < len(subsets):
-        cells, count = _cells(rows, subsets[start : start + _MOST_SUBSETS])
+    remaining, waiting = iter(splits), list[tuple[Array, Array]]()
+    while waiting := waiting + list(islice(remaining, _MOST_SPLITS - len(waiting))):
+        cells, count = _cells(rows, waiting)
         if count < 2:
-            yield rows.take(subsets[start])
+            yield rows.split(*waiting[0])
         else:
             labels = range(int(cells.max()) + 1)
             parts = [cross_products(rows.take(np.flatnonzero(cells == label))) for label in labels]
-            if rows.cache.get("cross_products") is None and not rows.is_wide:
-                rows.cache["cross_products"] = reduce(CrossProducts.merge, parts)
-            for subset in subsets[start : start + count]:
-                taken = rows.take(subset)
-                members = (parts[label] for label in np.flatnonzero(np.bincount(cells[subset])))
-                taken.cache["cross_products"] = reduce(CrossProducts.merge, members)
-                yield taken
-        start += max(count, 1)
+            if "cross_products" not in rows.cache:
+                rows.cache["cross_products"] = CrossProducts.pooled(parts)
+            for split in waiting[:count]:
+                pair = rows.split(*split)
+                for side, subset in zip(pair, split, strict=True):
+                    members = np.flatnonzero(np.bincount(cells[subset]))
+                    side.cache["cross_products"] = CrossProducts.pooled(
+                        [parts[label] for label in members]
+                    )
+                yield pair
+        waiting = waiting[max(count, 1) :]
 
 
-def _cells(rows: Rows, subsets: Sequence[Array]) -> tuple[Array, int]:
-    """Label the rows by which of the first `count` subsets hold them, while cells stay few."""
+def _cells(rows: Rows, splits: Sequence[tuple[Array, Array]]) -> tuple[Array, int]:
+    """Label the rows by their part in the first `count` splits, while the cells stay few."""
     cells = np.zeros(rows.n, dtype=np.intp)
-    for count, subset in enumerate(subsets):
-        member = np.bincount(subset, minlength=rows.n)
-        if member.max() > 1 or len(subset) <= rows.p + 1:
+    for count, split in enumerate(splits):
+        in_train, in_test = (np.bincount(subset, minlength=rows.n) for subset in split)
+        if max(in_train.max(), in_test.max()) > 1 or len(split[0]) <= rows.p + 1:
             return cells, count
-        finer = 2 * cells + member
+        finer = 4 * cells + 2 * in_train + in_test
         labels = np.cumsum(np.bincount(finer) > 0) - 1
         if labels[-1] > count + 2:
             return cells, count
         cells = labels[finer]
-    return cells, len(subsets)
+    return cells, len(splits)
 
 
 def rotated(rows: Rows, spectrum: Spectrum) -> Rows:

@@ -4,22 +4,31 @@ import numpy as np
 import scipy.linalg
 from scipy.linalg import lapack
 
-from ridgekit.arrays import EPS, Array
+from ridgekit.arrays import EPS, Array, namespace
 from ridgekit.linalg.spectrum import TOLERANCE
 from ridgekit.linalg.threads import blas_for
 
 # Norms within this ratio of each other cost divide and conquer no more than a digit.
 _UNGRADED = 30.0
+_LEAST_TO_DROP = 256
 
 
 def eigh(matrix: Array) -> tuple[Array, Array] | None:
     """Return descending eigenvalues and their vectors, or None if LAPACK does not converge."""
+    xp = namespace(matrix)
     try:
-        with blas_for(len(matrix)):
-            values, vectors = np.linalg.eigh(matrix)
-    except np.linalg.LinAlgError:
+        with blas_for(matrix.shape[0]):
+            values, vectors = xp.linalg.eigh(matrix)
+    except (np.linalg.LinAlgError, RuntimeError):
         return None
-    return values[::-1], np.ascontiguousarray(vectors[:, ::-1])
+    vectors = xp.flip(vectors, axis=1)
+    return xp.flip(values), np.ascontiguousarray(vectors) if xp is np else vectors
+
+
+def may_drop(values: Array, rank: int, noise: float, vectors: Array) -> bool:
+    """Tell whether the eigenvalues past `rank` are mere noise, in a matrix worth sparing an SVD."""
+    large = len(values) >= _LEAST_TO_DROP and isinstance(vectors, np.ndarray)
+    return bool(large and rank and values[rank] < 100 * noise)
 
 
 def quick_svd(A: Array) -> tuple[Array, Array, Array]:

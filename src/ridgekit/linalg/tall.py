@@ -5,38 +5,59 @@ from collections.abc import Iterator
 import numpy as np
 import scipy.linalg
 
-from ridgekit.arrays import EPS, Array
+from ridgekit.arrays import EPS, Array, column_dots, host, like, namespace, take, zeros
+from ridgekit.linalg.cholesky import PROBES, probes
 from ridgekit.linalg.cross_products import column_scales, cross_products
 from ridgekit.linalg.factor import CANCELS, Factor, factorize
 from ridgekit.linalg.problem import Problem
+from ridgekit.linalg.residuals import residual_products
 from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.spectrum import RANK_TOLERANCE, ROUGH, LeftVectors, Spectrum
-from ridgekit.linalg.svd import eigh, quick_svd
+from ridgekit.linalg.svd import eigh, may_drop, quick_svd
 from ridgekit.linalg.threads import blas_for
 
 
 def fast_spectrum(rows: Problem) -> Spectrum | None:
     """Decompose X'X. Return None if that leaves too few digits for any use."""
     products = cross_products(rows)
-    varies, scale = column_scales(rows, products.xx.diagonal(), products.centre.weight)
-    columns = np.flatnonzero(varies)
-    xx = products.xx if varies.all() else products.xx[np.ix_(columns, columns)]
+    varies, scale = column_scales(rows, products.squares, products.centre.weight)
+    columns, diagonal = np.flatnonzero(varies), (products.squares / scale**2)[varies]
+    if not columns.size or EPS * diagonal.max() > ROUGH * diagonal.min():
+        return None
+    xx, xy, scale = products.xx, products.xy, like(scale, products.xx)
     if rows.is_scaled:
-        xx = xx / np.outer(scale[columns], scale[columns])
-    diagonal = xx.diagonal()
-    if not columns.size or EPS * diagonal.max() > ROUGH * diagonal.min() or not (pair := eigh(xx)):
+        xx, xy = xx / (scale[:, None] * scale), xy / scale[:, None]
+    if not varies.all():
+        xx, xy = take(take(xx, columns), columns, 1), take(xy, columns)
+    if not (pair := eigh(xx)):
         return None
-    squares, V = pair
-    noise = EPS * max(squares[0], products.cancellation * diagonal.max())
-    if noise >= ROUGH * squares[-1]:
+    (squares, V), values = pair, host(pair[0])
+    noise = EPS * max(values[0], products.cancellation * diagonal.max())
+    rank = int(np.count_nonzero(ROUGH * values > noise))
+    if rank < len(values) and not (
+        may_drop(values, rank, noise, V) and _is_null(rows, pair, rank, columns, scale)
+    ):
         return None
-    d = np.sqrt(squares)
+    d, V = squares[:rank] ** 0.5, V[:, :rank]
     with blas_for(rows.p if rows.k < 256 else 0):
-        z = V.T @ (products.xy[columns] / scale[columns, None]) / d[:, None]
-    rss = products.yy - np.einsum("ij,ij->j", z, z)
-    if (rss < CANCELS * products.yy).any():
+        z = V.T @ xy / d[:, None]
+    rss = products.yy - column_dots(z, z)
+    if host(rss < CANCELS * products.yy).any():
         return None
-    return _assemble(rows, d, z, rss, V, columns, scale, "gram-eigh", noise)
+    return _assemble(rows, d, z, rss, V, columns, scale, "gram-eigh", float(noise))
+
+
+def _is_null(
+    rows: Problem, pair: tuple[Array, Array], rank: int, columns: Array, scale: Array
+) -> bool:
+    """Tell from X itself whether the last eigenvectors are null, as with a full set of levels."""
+    (squares, V), products = pair, cross_products(rows)
+    trials = np.zeros((rows.p, PROBES))
+    trials[columns] = V[:, rank:] @ probes(len(V) - rank) / scale[columns, None]
+    gradient, left = residual_products(rows, products.centre, np.zeros((rows.p, rows.k)), trials)
+    in_range = V[:, :rank].T @ (gradient[:, rows.k :] / scale[:, None])[columns]
+    left = left[rows.k :] - (1 / squares[:rank]) @ in_range**2
+    return bool((left <= RANK_TOLERANCE**2 * (np.abs(products.squares) @ trials**2)).all())
 
 
 def careful_spectrum(rows: Problem) -> Spectrum:
@@ -84,8 +105,10 @@ def _assemble(
     route: str,
     noise: float = 0.0,
 ) -> Spectrum:
-    right = np.zeros((rows.p, len(d)))
-    right[columns] = V
+    # A last row of zeros serves the constant columns.
+    places = np.full(rows.p, len(columns))
+    places[columns] = np.arange(len(columns))
+    right = take(namespace(V).concat([V, zeros((1, V.shape[1]), V)]), places)
     centre, free = cross_products(rows).centre, int(rows.fit_intercept)
     return Spectrum(d, z, rss, right, None, centre, scale, rows.count, free, route, noise)
 
@@ -94,10 +117,10 @@ def left_blocks(rows: Rows, spectrum: Spectrum, span: range) -> Iterator[tuple[s
     """Yield U = X̃V/d for the rows in `span`, a block at a time."""
     centre = spectrum.centre
     basis, z = spectrum.whitened, spectrum.all_z
-    offset, f = centre.x_offset @ basis, len(z) - spectrum.rank
-    for part, X, Y, root in rows.blocks(span, centre.x_origin, centre.y_origin):
+    offset, f = centre.x_offset @ basis, z.shape[0] - spectrum.rank
+    for part, X, Y, root in rows.blocks(span, centre.x_origin, centre.y_origin, sparse=True):
         U = X @ basis
         U -= offset if rows.weights is None else root[:, None] * offset
         residuals = Y - root[:, None] * centre.y_offset - U @ z
-        leverage = np.einsum("ij,ij->i", U, U) + rows.fit_intercept / centre.weight * root * root
+        leverage = column_dots(U.T, U.T) + rows.fit_intercept / centre.weight * root * root
         yield part, LeftVectors(U[:, f:], residuals, 1 - leverage)

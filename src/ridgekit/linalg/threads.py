@@ -70,6 +70,11 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_serial.after_fork)
 
 
+def serial_blas() -> AbstractContextManager[Any]:
+    """Keep the BLAS on one thread, so that its idle threads do not spin beside ours."""
+    return _serial.hold()
+
+
 def blas_for(order: int) -> AbstractContextManager[Any]:
     """Keep the BLAS on one thread while it factorises a matrix too small to gain from more."""
     return _serial.hold() if order in _SERIAL_ORDERS else nullcontext()
@@ -117,5 +122,7 @@ def dot(a: Array, b: Array) -> Array:
     `@` keeps the GIL when its result has 500 entries or fewer. `np.dot` never does, but it
     copies an operand that is not contiguous.
     """
-    small = (a.size // a.shape[-1]) * (b.size // b.shape[0]) <= 500 if a.size else False
+    if not (type(a) is np.ndarray and type(b) is np.ndarray and a.size):
+        return a @ b
+    small = (a.size // a.shape[-1]) * (b.size // b.shape[0]) <= 500
     return a.dot(b) if small and a.flags.forc and b.flags.forc else a @ b

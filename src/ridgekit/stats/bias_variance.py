@@ -41,7 +41,7 @@ def along_path(
 ) -> BiasVariance:
     """Take the true coefficients (k, p) and σ² (k,), or REML's. Results have axes (m, k)."""
     if estimated := coef is None or noise is None:
-        best = search.minimize(partial(criteria.reml, spectrum), *search.bracket(spectrum)).alpha
+        best = search.minimize(partial(criteria.reml, spectrum), search.bracket(spectrum)).alpha
         coef = spectrum.coef(best).T if coef is None else coef
         noise = Noise.estimated(spectrum, best).variance.diagonal() if noise is None else noise
     assert coef is not None

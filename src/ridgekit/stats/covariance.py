@@ -37,7 +37,7 @@ class Noise(NamedTuple):
         """Return RSS/(n - free - df), or `marginal` where least squares leaves no residual."""
         if not spectrum.spare:
             return cls.marginal(spectrum, alphas)
-        df = spectrum.spare + removed(spectrum.d, alphas).sum(axis=0)
+        df = spectrum.spare + spectrum.trace(lambda d: removed(d, alphas))
         return cls.given(criteria.rss(spectrum, alphas) / df[:, None], alphas, df)
 
     @classmethod
@@ -118,7 +118,7 @@ def unreached(spectrum: Spectrum, reduced: Array) -> Array:
     # The rounding error of V itself leaves a trace where the row has an exact zero.
     rest[
         np.abs(rest)
-        < 1e-13 * np.abs(reduced).min(axis=1, initial=np.inf, where=reduced != 0)[:, None]
+        < 1e-10 * np.abs(reduced).min(axis=1, initial=np.inf, where=reduced != 0)[:, None]
     ] = 0
     return rest
 

@@ -17,11 +17,9 @@ from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.spectrum import Spectrum
 from ridgekit.linalg.threads import blocks
 from ridgekit.stats import leave_one_out
-from ridgekit.stats.covariance import Functionals, centre_rows, coordinates, factors
-from ridgekit.stats.shrinkage import relative_removed
+from ridgekit.stats.covariance import Functionals, centre_rows, factors
+from ridgekit.stats.groups import held_out_errors, whitened_rows
 
-# When I - H has an eigenvalue this small within a group, the group is refitted instead.
-_NEARLY_SINGULAR = 1e-6
 _BLOCK_ELEMENTS = 2**22
 
 
@@ -50,55 +48,31 @@ class Deletion:
         coef = self.spectrum.coef(np.array([self.alpha]))
         return coef[:, 0], self.spectrum.centre.intercept(coef)
 
-    def _centred(self, positions: Array) -> tuple[Array, Array]:
-        root = self.rows.root_weights(positions)[:, None]
-        return centre_rows(self.spectrum, self.rows.x(positions)) * root, root
-
     def row_changes(self) -> Iterator[Array]:
         """Yield blocks (b, 1 + p): what each row adds to the intercept and the coefficients."""
         for part in blocks(range(self.rows.n), self.rows.block_rows):
-            whitened = coordinates(self.spectrum, *self._centred(part))
+            whitened = whitened_rows(self.rows, self.spectrum, part)
             yield (whitened * self.errors[part, None]) @ self._effects
 
     def group_changes(self, labels: Array) -> Iterator[Array]:
         """Like `row_changes`, for the groups numbered in `labels`."""
         order = np.argsort(labels, kind="stable")
-        pending = []
+        pending, alphas = [], np.array([self.alpha])
         for members in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
-            if (pull := self._pull(members)) is None:
+            if (errors := held_out_errors(self.rows, self.spectrum, members, alphas)) is None:
                 yield self._refitted_change(members)[None, :]
             else:
-                pending.append(pull)
+                pending.append(errors[0, :, 0] @ whitened_rows(self.rows, self.spectrum, members))
             if len(pending) == 256:
                 yield np.array(pending) @ self._effects
                 pending = []
         if pending:
             yield np.array(pending) @ self._effects
 
-    def _pull(self, members: Array) -> Array | None:
-        """Return Z'(I - H)⁻¹e for a group whose whitened rows are Z, if that is accurate."""
-        spectrum, centre = self.spectrum, self.spectrum.centre
-        X, root = self._centred(members)
-        Z = coordinates(spectrum, X, root)
-        if not spectrum.spare and spectrum.left is not None:
-            U = spectrum.left.U[members]
-            weighted = U * relative_removed(spectrum.d, np.array([self.alpha])).T
-            held_out = _solve_if_sound(weighted @ U.T, weighted @ spectrum.z[:, 0], relative=True)
-            return None if held_out is None else held_out @ Z
-        y = np.subtract(self.rows.y(members), centre.y_origin, dtype=np.float64) - centre.y_offset
-        residuals = (y * root)[:, 0] - X @ self._fit[0]
-        half = Z * np.sqrt(self._factors)
-        if len(members) <= Z.shape[1]:
-            held_out = _solve_if_sound(np.eye(len(half)) - half @ half.T, residuals)
-            return None if held_out is None else held_out @ Z
-        # Woodbury's identity keeps the system small for a large group.
-        inner = _solve_if_sound(np.eye(Z.shape[1]) - half.T @ half, residuals @ half)
-        return None if inner is None else (residuals + half @ inner) @ Z
-
     def _refitted_change(self, members: Array) -> Array:
         others = np.setdiff1d(np.arange(self.rows.n), members)
         rest = self.rows.with_scales(self.spectrum.scale).take(others)
-        coef, intercept, _ = solve(rest, np.array([self.alpha]))
+        coef, intercept, *_ = solve(rest, np.array([self.alpha]))
         return np.append(self._fit[1] - intercept, self._fit[0] - coef[:, 0])
 
     def jackknife_plus(self, X: Array, level: float, weights: Array) -> Array:
@@ -131,14 +105,7 @@ class Deletion:
         constant = self.rows.fit_intercept / centre.weight - solved @ centre.x_offset
         result = np.empty((len(solved), self.rows.n))
         for part, block, _, root in self.rows.blocks(
-            range(self.rows.n), centre.x_origin, centre.y_origin
+            range(self.rows.n), centre.x_origin, centre.y_origin, sparse=True
         ):
-            result[:, part] = solved @ block.T + constant[:, None] * root
+            result[:, part] = (block @ solved.T).T + constant[:, None] * root
         return result
-
-
-def _solve_if_sound(matrix: Array, right: Array, *, relative: bool = False) -> Array | None:
-    values, vectors = np.linalg.eigh(matrix)
-    if values[0] <= _NEARLY_SINGULAR * (values[-1] if relative else 1):
-        return None
-    return vectors @ (right @ vectors / values)

@@ -1,23 +1,29 @@
 """Cross-validation without refitting: one decomposition per fold serves every penalty."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ridgekit.arrays import Array
-from ridgekit.linalg.route import decompose
+from ridgekit.arrays import Array, column_dots, double, host, on_device
+from ridgekit.linalg.kernel import KernelRows
+from ridgekit.linalg.route import decompose, is_iterative
 from ridgekit.linalg.rows import Rows
-from ridgekit.linalg.spectrum import TOLERANCE, Spectrum
+from ridgekit.linalg.spectrum import Accuracy, Spectrum
 from ridgekit.linalg.subsets import rotated, with_shared_products
-from ridgekit.linalg.threads import map_spans
-from ridgekit.stats import search
+from ridgekit.linalg.threads import blocks
+from ridgekit.memory import fits_in_memory
+from ridgekit.stats import leave_one_out, search
+from ridgekit.stats.fold import Fold
+from ridgekit.stats.groups import held_out_errors
 
 Split = tuple[Array, Array]
+Pair = tuple[Rows, Rows]
 
-# Spectra are kept between calls while they take fewer elements than this.
-_KEPT_ELEMENTS = 2**25
+_BLOCK_ELEMENTS = 2**22
+# The flops of a decomposition of order r, over r³, and the usual number of penalties scored.
+_DECOMPOSITION_COST, _PENALTIES = 25, 60
 
 
 def as_splits(splits: Iterable[Any], used: Array) -> list[Split]:
@@ -44,95 +50,128 @@ def as_splits(splits: Iterable[Any], used: Array) -> list[Split]:
     return result
 
 
-@dataclass(frozen=True, eq=False)
-class Fold:
-    """A training set's spectrum, and the rows held out from it."""
-
-    spectrum: Spectrum
-    test: Rows
-
-    def _errors(self, alphas: Array, span: range, coef: Array) -> Iterator[tuple[slice, Array]]:
-        """Yield √w times the held-out residuals, with shape (b, m, k)."""
-        centre, k = self.spectrum.centre, self.test.k
-        offset = (centre.x_offset @ coef).reshape(-1, k) - centre.y_offset
-        for part, X, Y, root in self.test.blocks(span, centre.x_origin, centre.y_origin):
-            errors = (X @ coef).reshape(len(X), len(alphas), k)
-            np.subtract(Y[:, None, :], errors, out=errors)
-            errors += offset if self.test.weights is None else root[:, None, None] * offset
-            yield part, errors
-
-    def _flat_coef(self, alphas: Array) -> Array:
-        return self.spectrum.coef_path(alphas).swapaxes(0, 1).reshape(self.test.p, -1)
-
-    def squared_errors(self, alphas: Array) -> Array:
-        """Return the weighted sum of squared held-out residuals, with shape (m, k)."""
-        coef = self._flat_coef(alphas)
-
-        def run(span: range) -> Array:
-            return sum(np.einsum("imk,imk->mk", e, e) for _, e in self._errors(alphas, span, coef))
-
-        return sum(map_spans(run, self.test.n, self.test.p + coef.shape[1]))
-
-    def residuals(self, alphas: Array) -> Array:
-        """Return the held-out residuals, with shape (n, m, k)."""
-        blocks = self._errors(alphas, range(self.test.n), self._flat_coef(alphas))
-        return np.concatenate([e for _, e in blocks]) / self.test.root_weights()[:, None, None]
+def single_rows(n: int) -> list[Split]:
+    """Return the splits of leave-one-out. A training set of None is every other row."""
+    return [(None, test) for test in np.arange(n)[:, None]]
 
 
 class Folds:
-    """The folds of a problem, decomposed accurately enough for `least_alpha` and above."""
+    """The folds of a problem. They are as accurate as the least alpha yet chosen requires.
 
-    def __init__(self, rows: Rows, splits: list[Split], *, needs_coef: bool = False) -> None:
-        self.rows, self.splits = rows, splits
-        self.least_alpha = np.inf
-        self._rotate = rows.p > rows.n and not (
-            rows.standardize or rows.is_generalised or needs_coef
+    `pairs` supplies each fold's training and test rows, if they are already at hand.
+    """
+
+    def __init__(
+        self,
+        rows: Rows,
+        splits: list[Split],
+        *,
+        needs_coef: bool = False,
+        keep: bool = True,
+        pairs: list[Pair] | None = None,
+    ) -> None:
+        self.rows, self.splits, self._given = rows, splits, pairs
+        self.tests = [test for _, test in splits]
+        self._least_alpha = np.inf
+        size = len(splits) * min(rows.n, rows.p) * (3 * rows.p + 4 * rows.k)
+        self._keeps = is_iterative(rows) or (keep and fits_in_memory(8 * size))
+        plain = not (rows.standardize or needs_coef or pairs or is_iterative(rows))
+        self._deletes = plain and not on_device(rows.X) and self._deletion_pays()
+        self._rotates = (
+            plain and rows.p > rows.n and not (rows.is_generalised or isinstance(rows, KernelRows))
         )
-        self._kept: list[Fold] = []
-        self._errors: list[tuple[float, float]] = []
+        self._kept: dict[int, Fold] = {}
+        self._limits: list[Accuracy] = []
+
+    def _deletion_pays(self) -> bool:
+        """Tell whether every fold is the whole less a group small enough to downdate."""
+        n, order = self.rows.n, min(self.rows.n, self.rows.p) + 1
+        largest = max(map(len, self.tests))
+        if (
+            largest > 1
+            and _PENALTIES * 4 * largest * min(largest, order)
+            > _DECOMPOSITION_COST * order**2 + 2**21 // order
+        ):
+            return False
+        return all(
+            train is None
+            or (len(train) + len(test) == n and np.bincount(np.append(train, test)).max() == 1)
+            for train, test in self.splits
+        )
+
+    def _train(self, number: int) -> Array:
+        train, test = self.splits[number]
+        return np.delete(np.arange(self.rows.n), test) if train is None else train
+
+    def pairs(self) -> Iterable[Pair]:
+        """Return each fold's training and test rows, sharing the work of reading them."""
+        if self._given is not None:
+            return self._given
+        rows = self.rows
+        if self._rotates and (whole := self._decompose(rows)).rank and not whole.is_estimate:
+            rows = rotated(rows, whole)
+        splits = ((self._train(number), test) for number, test in enumerate(self.tests))
+        if rows.is_wide or is_iterative(rows):
+            return (rows.split(*split) for split in splits)
+        return with_shared_products(rows, splits)
+
+    def _decompose(self, rows: Rows) -> Spectrum:
+        spectrum = decompose(rows, self._least_alpha)
+        self._limits.append(spectrum.accuracy)
+        return spectrum
 
     def __iter__(self) -> Iterator[Fold]:
         if len(self._kept) == len(self.splits):
-            yield from self._kept
+            yield from (self._kept[number] for number in range(len(self.splits)))
             return
-        rows, self._kept, self._errors = self.rows, [], []
-        if self._rotate and self._note(spectrum := decompose(rows, self.least_alpha)).rank:
-            rows = rotated(rows, spectrum)
-        keep = len(self.splits) * min(rows.n, rows.p) * (rows.p + rows.k) <= _KEPT_ELEMENTS
-        trains = with_shared_products(rows, [train for train, _ in self.splits])
-        for train, (_, test) in zip(trains, self.splits, strict=True):
-            fold = Fold(self._note(decompose(train, self.least_alpha)), rows.take(test))
-            if keep:
-                self._kept.append(fold)
+        for number, (train, test) in enumerate(self.pairs()):
+            if is_iterative(train):
+                train.cache["probes"] = 0
+            fold = Fold(self._decompose(train), test)
+            if self._keeps:
+                self._kept[number] = fold
             yield fold
 
-    def _note(self, spectrum: Spectrum) -> Spectrum:
-        if spectrum.noise:
-            self._errors.append((spectrum.noise, float(spectrum.d[-1]) ** 2))
-        return spectrum
-
-    def tighten(self, alpha: float) -> bool:
-        """Ask for accuracy down to `alpha`. Return whether earlier scores fell short of it."""
-        self.least_alpha = min(self.least_alpha, alpha)
-        short = any(noise > TOLERANCE * (least + alpha) for noise, least in self._errors)
-        if short:
-            self._kept, self._errors = [], []
-        return short
-
-    def bracket(self) -> tuple[float, float]:
-        """Return the range of penalties over which the folds' predictions move."""
-        lows, highs = zip(*(search.bracket(fold.spectrum) for fold in self), strict=True)
-        return min(lows), max(highs)
-
-    def minimize(self, score: search.Score, alphas: Array | None) -> search.Minimum:
-        """Minimise a score that reads these folds, on a grid or over the whole path."""
-        while True:
-            if alphas is None:
-                best = search.minimize(score, *self.bracket())
+    def _deleted(self, alphas: Array) -> Iterator[Array]:
+        """Yield each fold's residuals from the whole fit, refitting only where that is unsound."""
+        rows, spectrum = self.rows, decompose(self.rows)
+        root = rows.root_weights()[:, None, None]
+        if max(map(len, self.tests)) == 1 and spectrum.reduction is None:
+            residuals = leave_one_out.errors(rows, spectrum, alphas) / root
+            yield from (residuals[test] for test in self.tests)
+            return
+        for number, test in enumerate(self.tests):
+            size = max(_BLOCK_ELEMENTS // (len(test) * (spectrum.rank + rows.k)), 1)
+            parts = [
+                held_out_errors(rows, spectrum, test, alphas[part])
+                for part in blocks(range(len(alphas)), size)
+            ]
+            if all(part is not None for part in parts):
+                yield np.concatenate(parts).swapaxes(0, 1) / root[test]
             else:
-                best = search.best_on_grid(score(alphas), alphas)
-            if not self.tighten(float(best.alpha.min())):
-                return best
+                train, held_out = rows.split(self._train(number), test)
+                yield Fold(decompose(train), held_out).residuals(alphas)
+
+    def residuals(self, alphas: Array) -> Iterator[Array]:
+        """Yield each fold's held-out residuals, with shape (n, m, k)."""
+        return self._deleted(alphas) if self._deletes else (fold.residuals(alphas) for fold in self)
+
+    def squared_errors(self, alphas: Array) -> Iterator[Array]:
+        """Yield each fold's weighted sum of squared held-out residuals, with shape (m, k)."""
+        if not self._deletes:
+            return (fold.squared_errors(alphas) for fold in self)
+        weights = self.rows.row_weights()
+        return (
+            np.tensordot(weights[test], e * e, 1)
+            for test, e in zip(self.tests, self._deleted(alphas), strict=True)
+        )
+
+    def mean_squared_errors(self, alphas: Array) -> Iterator[Array]:
+        weights = host(self.rows.row_weights())
+        return (
+            e / weights[test].sum()
+            for test, e in zip(self.tests, self.squared_errors(alphas), strict=True)
+        )
 
     def unexplained(self, alphas: Array) -> Array:
         """Return 1 - R², averaged over the folds, with shape (m, k).
@@ -140,26 +179,60 @@ class Folds:
         If a fold has one row or a constant target, R² is undefined there, and that target's
         predictions are pooled instead.
         """
-        errors = np.array([fold.squared_errors(alphas) for fold in self])
-        totals = np.array([total_ss(self.rows.take(test)) for _, test in self.splits])
-        defined = (totals > 0).all(axis=0)
-        result = (errors / np.where(defined, totals, 1.0)[:, None, :]).mean(axis=0)
-        if not defined.all():
-            overall = total_ss(self.rows.take(np.concatenate([test for _, test in self.splits])))
-            pooled = errors.sum(axis=0) / np.where(overall > 0, overall, np.inf)
-            result = np.where(defined, result, pooled)
-        return result
-
-    def mean_squared_errors(self, alphas: Array) -> Array:
-        """Return each fold's weighted mean squared error, with shape (folds, m, k)."""
-        return np.array(
-            [f.squared_errors(alphas) / (f.test.root_weights() ** 2).sum() for f in self]
+        return sum(
+            errors / divisor
+            for errors, divisor in zip(self.squared_errors(alphas), self._divisors, strict=True)
         )
+
+    @cached_property
+    def _divisors(self) -> Array:
+        totals = np.zeros((len(self.tests), self.rows.k))
+        if min(map(len, self.tests)) > 1:
+            totals = np.array([total_ss(self.rows.take(test)) for test in self.tests]) * len(totals)
+        if (defined := (totals > 0).all(axis=0)).all():
+            return totals
+        overall = total_ss(self.rows.take(np.concatenate(self.tests)))
+        return np.where(defined, totals, np.where(overall > 0, overall, np.inf))
+
+    def tighten(self, alpha: float) -> bool:
+        """Ask for accuracy down to `alpha`. Return whether earlier scores fell short of it."""
+        short = alpha < self._least_alpha and not all(
+            limits.serves(alpha) for limits in self._limits
+        )
+        self._least_alpha = min(self._least_alpha, alpha)
+        if short:
+            self._kept, self._limits = {}, []
+        return short
+
+    def bracket(self) -> search.Bracket:
+        """Return the range of penalties over which the folds' predictions move."""
+        spectra = [decompose(self.rows)] if self._deletes else (fold.spectrum for fold in self)
+        return search.Bracket.around(map(search.bracket, spectra))
+
+    def minimize(self, score: search.Score, alphas: Array | None) -> search.Minimum:
+        """Minimise a score that reads these folds, on a grid or over the whole path."""
+        return minimize_over([self], score, alphas)
+
+
+def minimize_over(
+    parts: list[Folds], score: Callable[[Array], Array], alphas: Array | None
+) -> search.Minimum:
+    """Minimise a score that reads several sets of folds, such as blocks of targets."""
+    if alphas is not None and is_iterative(parts[0].rows):
+        for folds in parts:
+            folds.tighten(float(alphas.min()))
+    while True:
+        if alphas is None:
+            best = search.minimize(score, parts[0].bracket())
+        else:
+            best = search.best_on_grid(score(alphas), alphas)
+        if not any([folds.tighten(float(best.alpha.min())) for folds in parts]):  # noqa: C419
+            return best
 
 
 def total_ss(rows: Rows) -> Array:
     """Return each target's weighted sum of squares about its mean: exactly 0 if constant."""
-    weights = rows.root_weights() ** 2
-    Y = np.subtract(rows.y(), rows.y(0), dtype=np.float64)
-    Y -= weights @ Y / weights.sum()
-    return weights @ (Y * Y)
+    weights, Y = rows.row_weights(), double(rows.y())
+    Y = Y - Y[:1, :]
+    Y -= weights @ Y / float(host(weights).sum())
+    return host(column_dots(Y, Y if rows.weights is None else weights[:, None] * Y))

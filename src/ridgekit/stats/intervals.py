@@ -70,7 +70,7 @@ class Uncertainty:
         """Nodes and weights of the restricted likelihood times Jeffreys's prior for alpha."""
         if not self.spectrum.rank or (self.spectrum.spare and not self.spectrum.rss[0]):
             return np.array([self.alpha]), np.ones(1)
-        low, high = np.log(search.bracket(self.spectrum))
+        low, high = np.log(search.bracket(self.spectrum)[:2])
         logs = np.arange(low - 8, high + 8, 0.25)
         for _ in range(2):
             density = self._log_density(np.exp(logs))

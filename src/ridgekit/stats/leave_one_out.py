@@ -7,20 +7,20 @@ from typing import TypeVar
 
 import numpy as np
 
-from ridgekit.arrays import Array, namespace
+from ridgekit.arrays import Array, column_dots, host, namespace, take, zeros
 from ridgekit.exceptions import Undefined
 from ridgekit.linalg.leverage import isolate, left_blocks
 from ridgekit.linalg.many_rows import press
 from ridgekit.linalg.problem import Chosen, Problem
 from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.spectrum import LeftVectors, Spectrum
-from ridgekit.linalg.threads import blocks, map_spans
+from ridgekit.linalg.threads import blocks
 from ridgekit.stats.shrinkage import relative_removed, removed
 
 T = TypeVar("T")
 
 # Where 1 - h is smaller, getting it by subtraction costs too many digits.
-_NEAR_ONE = 1e-3
+NEAR_ONE = 1e-3
 _BLOCK_ELEMENTS = 2**19
 
 
@@ -61,7 +61,7 @@ class HeldOut:
             self,
             positions=self.positions[chosen],
             left=_take(self.left, chosen),
-            complement=self.complement[chosen],
+            complement=take(self.complement, np.flatnonzero(chosen)),
         )
 
     @property
@@ -89,9 +89,9 @@ class HeldOut:
         for part in blocks(range(m), max(_BLOCK_ELEMENTS // (b * self.z.shape[1]), 1)):
             errors = self.errors(part)
             errors *= errors
-            ones = xp.ones(b, dtype=errors.dtype)
+            ones = zeros(b, errors) + 1
             sums.append(xp.reshape(ones @ xp.reshape(errors, (b, -1)), errors.shape[1:]))
-        return xp.concat(sums, axis=0)
+        return host(xp.concat(sums, axis=0))
 
 
 def visit(
@@ -105,14 +105,15 @@ def visit(
     S = removed(spectrum.d, alphas)
 
     def run(rows: Rows, span: range) -> tuple[list[T], list[Array]]:
-        results, doubtful = [], []
+        results: list[T] = []
+        doubtful = []
         for part, left in left_blocks(rows, spectrum, span):
             positions = np.arange(part.start, part.stop)
             if spectrum.left is not None:
                 results += map(use, _exact(rows, positions, left, spectrum, alphas))
                 continue
             block = HeldOut.of(rows, positions, left, spectrum, alphas, S)
-            if (near_one := block.complement[:, int(np.argmin(alphas))] < _NEAR_ONE).any():
+            if (near_one := host(block.complement[:, int(np.argmin(alphas))]) < NEAR_ONE).any():
                 doubtful.append(positions[near_one])
                 block = block.take(~near_one)
             if block.positions.size:
@@ -120,7 +121,7 @@ def visit(
         return results, doubtful
 
     def run_part(rows: Rows) -> tuple[list[T], Chosen]:
-        spans = map_spans(partial(run, rows), rows.n, spectrum.rank + len(alphas) * rows.k)
+        spans = rows.spans(partial(run, rows), spectrum.rank + len(alphas) * rows.k)
         doubtful = [positions for _, some in spans for positions in some]
         chosen = {rows.start: np.concatenate(doubtful)} if doubtful else {}
         return [result for done, _ in spans for result in done], chosen
@@ -129,7 +130,7 @@ def visit(
     if chosen:
         rows, positions, isolated = isolate(problem, chosen)
         assert isolated.left is not None
-        results += map(use, _exact(rows, positions, isolated.left, isolated, alphas))
+        results.extend(map(use, _exact(rows, positions, isolated.left, isolated, alphas)))
     return results
 
 
@@ -140,17 +141,15 @@ def _exact(
     if spectrum.reduction is not None:
         _refuse_pinned(rows, positions, left)
     # An interpolated row's error is U(Sz)/(U²S), which is 0/0 at alpha = 0 unless rescaled.
-    for chosen, shares in (
-        (left.complement > 0, removed),
-        (left.complement == 0, relative_removed),
-    ):
+    interpolated = host(left.complement) == 0
+    for chosen, shares in ((~interpolated, removed), (interpolated, relative_removed)):
         if chosen.any():
             S = shares(spectrum.d, alphas)
             yield HeldOut.of(rows, positions[chosen], _take(left, chosen), spectrum, alphas, S)
 
 
 def _refuse_pinned(rows: Rows, positions: Array, left: LeftVectors) -> None:
-    pinned = left.complement + (left.U * left.U).sum(axis=1) < 1e-20
+    pinned = host(left.complement + column_dots(left.U.T, left.U.T)) < 1e-20
     if pinned.any():
         raise Undefined(
             f"Leave-one-out is undefined: row {rows.names(positions[pinned])[0]} "
@@ -159,7 +158,7 @@ def _refuse_pinned(rows: Rows, positions: Array, left: LeftVectors) -> None:
 
 
 def _take(left: LeftVectors, chosen: Array) -> LeftVectors:
-    return left if chosen.all() else LeftVectors(*(member[chosen] for member in left))
+    return left if chosen.all() else left.take(np.flatnonzero(chosen))
 
 
 def score(rows: Problem, spectrum: Spectrum, alphas: Array) -> Array:
@@ -175,7 +174,7 @@ def errors(rows: Rows, spectrum: Spectrum, alphas: Array) -> Array:
     result = np.empty((rows.n, len(alphas), rows.k))
 
     def store(block: HeldOut) -> None:
-        result[block.positions] = block.errors()
+        result[block.positions] = host(block.errors())
 
     visit(rows, spectrum, alphas, store)
     return result
@@ -189,8 +188,8 @@ def leverage(rows: Rows, spectrum: Spectrum, alphas: Array) -> Array:
         parts = left_blocks(rows, spectrum, span)
         return np.vstack([_leverage(left, S) for _, left in parts])
 
-    return np.vstack(map_spans(run, rows.n, rows.p))
+    return np.vstack(rows.spans(run, rows.p))
 
 
 def _leverage(left: LeftVectors, S: Array) -> Array:
-    return np.clip(1 - ((left.U * left.U) @ S + left.complement[:, None]), 0, 1)
+    return np.clip(1 - host((left.U * left.U) @ S + left.complement[:, None]), 0, 1)

@@ -7,7 +7,7 @@ import numpy as np
 from ridgekit.arrays import Array
 from ridgekit.exceptions import Undefined
 from ridgekit.linalg.spectrum import Spectrum
-from ridgekit.stats import shrinkage
+from ridgekit.stats import criteria
 
 RULES = ("hkb", "lw")
 
@@ -17,6 +17,10 @@ def by_rule(spectrum: Spectrum, rule: str, per_target: bool) -> Array:
 
     Lawless and Wang measure β by its fit, over the mean d². That is n for standardised columns.
     """
+    if spectrum.is_estimate:
+        raise Undefined(
+            f"The {rule!r} rule needs least squares, and the data is too large to decompose."
+        )
     if not spectrum.spare or spectrum.rank < 3:
         raise Undefined(
             f"The {rule!r} rule needs 3 or more independent columns, and more rows than least "
@@ -33,7 +37,7 @@ def by_rule(spectrum: Spectrum, rule: str, per_target: bool) -> Array:
 def alpha_for_df(spectrum: Spectrum, df: Array) -> Array:
     if not ((df >= 0) & (df <= spectrum.rank)).all():
         raise ValueError(f"df must be between 0 and the rank, {spectrum.rank}.")
-    return _invert(spectrum, lambda alphas: shrinkage.df(spectrum.d, alphas), df, spectrum.rank)
+    return _invert(spectrum, lambda alphas: criteria.df(spectrum, alphas), df, spectrum.rank)
 
 
 def alpha_for_fraction(spectrum: Spectrum, fraction: Array) -> Array:

@@ -6,16 +6,17 @@ log alpha, which makes that interpolation exact to about 13 digits.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import polynomial
 
-from ridgekit.arrays import EPS, Array
+from ridgekit.arrays import EPS, Array, host, namespace
 from ridgekit.linalg.spectrum import Spectrum
 
 Score = Callable[[Array], Array]
+Pairs = Callable[[Array, Array], Array]
 
 _SCAN_STEP = 0.5
 _FINE_STEP = 0.125
@@ -35,43 +36,74 @@ class Minimum(NamedTuple):
     score: Array
 
 
-def bracket(spectrum: Spectrum) -> tuple[float, float]:
-    """Return penalties outside which every criterion is close to its limit."""
+class Bracket(NamedTuple):
+    """Penalties outside which a score is close to its limit, and one below which it is unknown."""
+
+    low: float
+    high: float
+    floor: float = 0.0
+
+    @classmethod
+    def around(cls, brackets: Iterable["Bracket"]) -> "Bracket":
+        lows, highs, floors = zip(*brackets, strict=True)
+        return cls(max(min(lows), *floors), max(highs), max(floors))
+
+
+def bracket(spectrum: Spectrum) -> Bracket:
     if not spectrum.rank:
-        return 1.0, 1.0
-    share = 1e-1
+        return Bracket(1.0, 1.0)
+    share, squares = 1e-1, host(spectrum.d) ** 2
     if spectrum.spare:
         # Near an exact fit the optimum falls with the noise, far below the least d².
-        signal = np.max(spectrum.z**2, axis=0)
-        noisy = (spectrum.rss > 0) & (signal > 0)
-        ratios = spectrum.rss[noisy] / spectrum.spare / signal[noisy]
-        share = max(float(ratios.min(initial=share)), EPS**2)
-    return float(spectrum.d[-1]) ** 2 * share * 1e-2, float(spectrum.d[0]) ** 2 * 1e3
+        signal, rss = (
+            host(namespace(spectrum.z).max(abs(spectrum.z), axis=0)) ** 2,
+            host(spectrum.rss),
+        )
+        noisy = (rss > 0) & (signal > 0)
+        share = max(float((rss[noisy] / spectrum.spare / signal[noisy]).min(initial=share)), EPS**2)
+    low = max(float(squares.min()) * share * 1e-2, spectrum.floor)
+    return Bracket(low, max(float(squares.max()), low) * 1e3, spectrum.floor)
 
 
 class _Table:
     """Scores by log alpha, each computed once. NaN counts as the worst score."""
 
-    def __init__(self, score: Score) -> None:
-        self.score = score
+    def __init__(self, score: Score, floor: float, pairs: Pairs | None) -> None:
+        self.score, self.floor, self.pairs = score, floor, pairs
         self.known: dict[float, Array] = {}
 
     def __call__(self, logs: Array) -> Array:
         keys = logs.tolist()
         if new := [key for key in dict.fromkeys(keys) if key not in self.known]:
-            scores = self.score(np.exp(new))
-            self.known.update(zip(new, np.where(np.isnan(scores), np.inf, scores), strict=True))
+            alphas = np.exp(new)
+            scores = self.score(np.maximum(alphas, self.floor))
+            self.known.update(zip(new, self._valid(scores, alphas[:, None]), strict=True))
         return np.array([self.known[key] for key in keys])
 
+    def at(self, logs: Array, columns: Array) -> Array:
+        """Return, for each column of `logs`, the scores of the matching one of `columns`."""
+        if self.pairs is None:
+            distinct, where = np.unique(logs, return_inverse=True)
+            return self(distinct)[where.reshape(logs.shape), columns]
+        alphas = np.exp(logs)
+        scores = self.pairs(np.maximum(alphas, self.floor).ravel(), np.tile(columns, len(logs)))
+        return self._valid(scores.reshape(logs.shape), alphas)
 
-def minimize(score: Score, low: float, high: float, hint: float | None = None) -> Minimum:
+    def _valid(self, scores: Array, alphas: Array) -> Array:
+        return np.where(np.isnan(scores) | (alphas < self.floor), np.inf, scores)
+
+
+def minimize(
+    score: Score, span: Bracket, hint: float | None = None, pairs: Pairs | None = None
+) -> Minimum:
     """Minimise each column of `score`, which maps m penalties to (m, k).
 
-    The scan starts on [low, high]. If `hint` is near the answer, one call is enough.
+    If `hint` is near the answer, one call is enough. `pairs` scores given columns, each at its
+    own penalty; with it, `score` need be exact only where it is least.
     """
-    table = _Table(score)
+    table = _Table(score, span.floor, pairs)
     ends = np.array([np.inf, -np.inf])
-    start, stop = _on_scan(low), _on_scan(high)
+    start, stop = _on_scan(span.low), _on_scan(span.high)
     if hint is not None and 0 < hint < np.inf:
         near = _on_scan(hint) + _FINE_STEP * np.arange(-10, 11)
         table(np.concatenate([ends, _scan(start, stop), near]))
@@ -89,9 +121,10 @@ def minimize(score: Score, low: float, high: float, hint: float | None = None) -
     # Ties go to the simpler model: infinity, then zero, then an interior point.
     best_log = np.where(_beats(limits[1], limits[0]), ends[1], ends[0])
     best = np.where(best_log < 0, limits[1], limits[0])
-    for log, value, column in zip(found, minima, columns, strict=True):
-        if _beats(value, best[column]):
-            best_log[column], best[column] = log, value
+    order = np.lexsort((minima, columns))
+    winners = order[np.unique(columns[order], return_index=True)[1]]
+    winners = winners[_beats(minima[winners], best[columns[winners]])]
+    best_log[columns[winners]], best[columns[winners]] = found[winners], minima[winners]
     return Minimum(np.exp(best_log), best)
 
 
@@ -142,8 +175,7 @@ def _refine(table: _Table, centres: Array, columns: Array) -> tuple[Array, Array
         if not todo.size:
             break
         nodes = logs[todo] + step * _WINDOW[:, None]
-        distinct, where = np.unique(nodes, return_inverse=True)
-        values = table(distinct)[where.reshape(nodes.shape), columns[todo]]
+        values = table.at(nodes, columns[todo])
         offsets, minima[todo] = _WINDOW[np.argmin(values, axis=0)], values.min(axis=0)
         with np.errstate(invalid="ignore"):
             rise = values - minima[todo]

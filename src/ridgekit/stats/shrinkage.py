@@ -1,37 +1,35 @@
-"""What the penalty does to each direction, and the sums that follow from it.
+"""What the penalty does to each direction.
 
-Functions take m penalties and return (r, m), (m,) or, per target, (m, k).
+Functions take r singular values and m penalties, and return (r, m).
 """
 
-from ridgekit.arrays import Array, namespace
+import numpy as np
+
+from ridgekit.arrays import Array, like
 
 # Stands for infinity: beside it every d² rounds away, and no ratio is inf/inf.
 _HUGE = 1e300
 
 
-def _finite(alphas: Array) -> Array:
-    xp = namespace(alphas)
-    return xp.where(alphas < _HUGE, alphas, _HUGE)
+def _terms(d: Array, alphas: Array) -> tuple[Array, Array]:
+    # A negative d stands for a negative eigenvalue of an indefinite kernel.
+    return (d * abs(d))[:, None], like(np.minimum(alphas, _HUGE), d)
 
 
 def kept(d: Array, alphas: Array) -> Array:
     """Return the shrinkage factors d²/(d² + alpha)."""
-    squares = d[:, None] ** 2
-    return squares / (squares + alphas)
+    squares = (d * abs(d))[:, None]
+    return squares / (squares + like(alphas, d))
 
 
 def removed(d: Array, alphas: Array) -> Array:
     """Return S = alpha/(d² + alpha), which is 1 - kept without the cancellation."""
-    alphas = _finite(alphas)
-    return alphas / (d[:, None] ** 2 + alphas)
+    squares, alphas = _terms(d, alphas)
+    return alphas / (squares + alphas)
 
 
 def relative_removed(d: Array, alphas: Array) -> Array:
-    """Return S over its largest entry. Unlike S, this has a useful limit at alpha = 0."""
-    sums = d[:, None] ** 2 + _finite(alphas)
+    """Return S over its last entry. Unlike S, this has a useful limit at alpha = 0."""
+    squares, alphas = _terms(d, alphas)
+    sums = squares + alphas
     return sums[-1:, :] / sums if d.shape[0] else sums
-
-
-def df(d: Array, alphas: Array) -> Array:
-    """Return the effective degrees of freedom, without the free parameters."""
-    return namespace(d).sum(kept(d, alphas), axis=0)

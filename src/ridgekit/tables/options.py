@@ -20,6 +20,7 @@ class ReadOptions:
         case: "merge" or "keep", for labels that differ only in case.
         missing: Further words that stand for a missing value.
         skip_rows: Lines or rows to leave out, numbered as in the messages.
+        on_cluster: Whether Dask's workers read the files, one each.
     """
 
     encoding: str = "utf-8"
@@ -30,6 +31,7 @@ class ReadOptions:
     case: str | None = None
     missing: Any = ()
     skip_rows: Any = ()
+    on_cluster: bool = False
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> "ReadOptions":

@@ -3,12 +3,15 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from ridgekit.arrays import is_dask
+from ridgekit.tables.cluster import RemoteTable
 from ridgekit.tables.names import Header
 from ridgekit.tables.options import ReadOptions
 from ridgekit.tables.sheet import RawBatch, Sheet, place_in
@@ -30,17 +33,36 @@ def paths_in(data: Any) -> list[Path]:
 
 
 def is_frame(data: Any) -> bool:
-    return hasattr(data, "columns") or isinstance(data, Mapping | pa.RecordBatchReader)
+    """Tell whether `data` is a table in this process's memory."""
+    return not is_dask(data) and (
+        hasattr(data, "columns") or isinstance(data, Mapping | pa.RecordBatchReader)
+    )
 
 
 def is_table(data: Any) -> bool:
-    return is_frame(data) or bool(paths_in(data))
+    return is_frame(data) or hasattr(data, "columns") or bool(paths_in(data))
 
 
 def open_table(data: Any, wanted: list[str], selection: Selection) -> Table:
     """Open `data`. In a file, the header is the row that names the `wanted` columns."""
     if paths := paths_in(data):
-        return Table([_open_file(path, wanted, selection.options) for path in paths], selection)
+        sheets = [_open_file(path, wanted, selection.options) for path in paths]
+        if not selection.options.on_cluster:
+            return Table(sheets, selection)
+        from dask import delayed
+
+        parts = [delayed(_open_file)(path.resolve(), wanted, selection.options) for path in paths]
+        return RemoteTable(sheets, selection, parts)
+    if is_dask(data):
+        from dask import delayed
+
+        parts = [
+            delayed(partition_sheet)(part, number) for number, part in enumerate(data.to_delayed())
+        ]
+        empty = pa.Table.from_arrays(
+            [pa.nulls(0)] * len(data.columns), list(map(str, data.columns))
+        )
+        return RemoteTable([frame_sheet(empty)], selection, parts)
     return Table([frame_sheet(as_arrow(data))], selection)
 
 
@@ -82,6 +104,10 @@ def frame_sheet(table: Any) -> Sheet:
         return _numbered((batch for part in parts for batch in part.to_batches()), len(table))
 
     return Sheet(Header(table.column_names, "The table"), read, _ROW)
+
+
+def partition_sheet(frame: Any, number: int) -> Sheet:
+    return replace(frame_sheet(as_arrow(frame)), place=f"{_ROW} of partition {number}")
 
 
 def _batch_rows(width: int) -> int:

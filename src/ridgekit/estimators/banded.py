@@ -1,0 +1,177 @@
+"""Ridge regression with a learned penalty for each band of columns."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.utils import check_random_state
+
+from ridgekit import validation
+from ridgekit.arrays import Array, double, host, is_dask, is_single, like, namespace
+from ridgekit.estimators.base import (
+    LinearRegressor,
+    Regressor,
+    Transaction,
+    in_precision,
+    read_matrix,
+)
+from ridgekit.estimators.tuning import Routing
+from ridgekit.linalg.banded import Banded
+from ridgekit.linalg.predict import predict
+from ridgekit.linalg.problem import Problem
+from ridgekit.linalg.refine import Solution
+from ridgekit.stats import bands as learning
+from ridgekit.stats import selection
+from ridgekit.stats.criteria import CRITERIA
+from ridgekit.stats.target_blocks import in_blocks
+
+
+class BandedRidgeCV(MultiOutputMixin, Regressor, RegressorMixin, Routing, LinearRegressor):
+    """Minimise Σw(y - b - x'β)² + Σ alpha_g·‖β_g‖², learning each band's alpha for each target.
+
+    For up to 8 targets, REML is optimised exactly, which gives a mixed model's variance
+    components. Otherwise each target takes the best of `n_iter` candidate band weights.
+
+    Parameters
+    ----------
+    bands : array of shape (n_features,), optional
+        A label for each column. By default there is one band.
+    criterion : {"reml", "loo", "gcv", "aicc", "bic"}, default="reml"
+    cv : int, splitter or list of splits, optional
+        Maximise the mean R² of these folds, in place of `criterion`.
+    n_iter : int, default=50
+        The number of candidates.
+    random_state : int or RandomState, default=0
+        Seeds the candidates.
+    penalty : array of shape (n_features,), optional
+        A further factor for each column, with 0 for an unpenalised one.
+    fit_intercept, standardize
+        As in `Ridge`.
+
+    Attributes
+    ----------
+    bands_ : array of shape (n_bands,)
+        The sorted labels.
+    alphas_ : array of shape (n_bands,) or (n_targets, n_bands)
+        Infinity marks a band that is left out.
+    best_score_ : float or array of shape (n_targets,)
+        As in `RidgeCV`.
+    coef_, intercept_, solver_, n_features_in_, feature_names_in_
+        As in `Ridge`.
+    """
+
+    def __init__(
+        self,
+        bands: Any = None,
+        *,
+        criterion: str = "reml",
+        cv: Any = None,
+        n_iter: int = 50,
+        random_state: Any = 0,
+        fit_intercept: bool = True,
+        standardize: bool = False,
+        penalty: Any = None,
+    ) -> None:
+        self.bands = bands
+        self.criterion = criterion
+        self.cv = cv
+        self.n_iter = n_iter
+        self.random_state = random_state
+        self.fit_intercept = fit_intercept
+        self.standardize = standardize
+        self.penalty = penalty
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
+        """Learn the penalties and fit. `params` are as in `RidgeCV.fit`."""
+        with Transaction(self):
+            validation.require_choice(self.criterion, "criterion", CRITERIA)
+            validation.require_count(self.n_iter, "n_iter")
+            if self.cv is not None and self.criterion != "reml":
+                raise ValueError(
+                    f"Give cv or criterion={self.criterion!r}, not both: each decides alpha."
+                )
+            problem = self._read(X, y, sample_weight)
+            if problem.penalty is not None and problem.penalty.root is not None:
+                raise ValueError(
+                    "With bands, penalty must be a factor for each column, not a matrix."
+                )
+            selection.require_rows(problem)
+            self.bands_, self._band_of = self._labels(problem.p)
+            for_splitter, _ = self._route(sample_weight, params)
+            folds = None if self.cv is None else self._splits(problem, X, y, for_splitter)
+            alphas, scores, solution = self._learn(problem, folds)
+            scores = -scores if folds is None else 1 - scores
+            self.alphas_, self.best_score_ = (
+                (alphas, scores) if problem.k > 1 else (alphas[0], float(scores[0]))
+            )
+            self._store(solution)
+        return self
+
+    def _labels(self, p: int) -> tuple[Array, Array]:
+        labels = np.zeros(p, dtype=int) if self.bands is None else np.asarray(host(self.bands))
+        if labels.shape != (p,):
+            raise ValueError(
+                f"bands must have one label for each of the {p} columns, not shape {labels.shape}."
+            )
+        return np.unique(labels, return_inverse=True)
+
+    def _learn(self, problem: Problem, folds: Any) -> learning.BandFit:
+        fits, factors = [], None
+
+        def fit_block(block: slice) -> Solution:
+            nonlocal factors
+            banded = Banded(part := problem.targets(block), self._band_of)
+            leakless = Banded(selection.without_leak([part])[0], self._band_of)
+            chooser = banded if leakless.problem is part else leakless
+            if folds is None and learning.is_exact(banded, self.criterion, problem.k):
+                fit = learning.by_reml(banded, chooser)
+            else:
+                if factors is None:
+                    factors = learning.candidates(
+                        chooser, self.n_iter, check_random_state(self.random_state)
+                    )
+                if folds is None:
+                    scorer = learning.criterion_scorer(chooser, self.criterion)
+                else:
+                    rows = chooser.problem if folds[0] is problem else folds[0]
+                    scorer = learning.fold_scorer(chooser, rows.gather()[0], folds[1])
+                fit = learning.by_candidates(banded, factors, scorer)
+            fits.append(fit[:2])
+            return fit.solution
+
+        solution = in_blocks(problem, fit_block)
+        alphas, scores = map(np.concatenate, zip(*fits, strict=True))
+        return learning.BandFit(alphas, scores, solution)
+
+    def predict_bands(self, X: Any) -> Array:
+        """Return each band's part of the prediction, with shape (n_bands, n) or (n_bands, n, k).
+
+        The parts and `intercept_` add up to `predict(X)`.
+        """
+        self._require_fitted()
+        X = read_matrix(self, X, reset=False)
+        X = X.compute() if is_dask(X) else X
+        coef = self.coef_[:, None] if self.coef_.ndim == 1 else self.coef_.T
+        masks = (
+            like((self._band_of == band)[:, None] * 1.0, coef) for band in range(len(self.bands_))
+        )
+        parts = namespace(X).stack([predict(X, double(coef) * mask, 0.0) for mask in masks])
+        return in_precision(
+            parts[:, :, 0] if self.coef_.ndim == 1 else parts, is_single(X) and self._single
+        )
+
+    def band_shares(self, X: Any, y: Any = None) -> Array:
+        """Return each band's share of the prediction's variance on X, in the shape of `alphas_`.
+
+        The shares add up to 1, or to 0 if the prediction is constant. With y, they add up to
+        the share of its variance that is explained. Correlated bands can make one negative.
+        """
+        parts = host(self.predict_bands(X)).astype(np.float64)
+        parts -= parts.mean(axis=1, keepdims=True)
+        target = total = parts.sum(axis=0)
+        if y is not None:
+            target = validation.as_targets(y, len(total)).reshape(total.shape)
+            validation.require_finite(target, "y")
+            target = target - target.mean(axis=0)
+        size = (target**2).sum(axis=0)
+        return ((parts * (2 * target - total)).sum(axis=1) / np.where(size > 0, size, np.inf)).T

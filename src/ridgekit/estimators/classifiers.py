@@ -1,0 +1,226 @@
+"""Classifiers that regress a column of +1 and -1 for each class."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
+from sklearn.utils.class_weight import compute_sample_weight
+from sklearn.utils.multiclass import type_of_target
+from sklearn.utils.validation import column_or_1d
+
+from ridgekit import validation
+from ridgekit.arrays import Array, host, is_dask, like, on_device
+from ridgekit.estimators.base import LinearModel, Transaction, read_matrix
+from ridgekit.estimators.ridge import checked_alphas, solve_at
+from ridgekit.estimators.ridge_cv import fitted_copy
+from ridgekit.estimators.tuning import Tuned
+from ridgekit.linalg.problem import Problem
+
+
+@dataclass(frozen=True, eq=False)
+class Labeller:
+    """Two classes share one column. Several labels per row come as a 0/1 matrix."""
+
+    classes: Array
+    is_multilabel: bool
+
+    @classmethod
+    def fit(cls, y: Any) -> tuple["Labeller", Array, Array]:
+        """Return the labeller, the labels as an array, and their columns."""
+        if y is None:
+            raise ValueError("Fitting requires y to be passed, but the target y is None.")
+        y = y.toarray() if validation.is_sparse(y) else np.asarray(host(y))
+        if y.dtype.kind == "f":
+            validation.require_finite(y, "y")
+        kind = (
+            "multiclass"
+            if y.ndim == 1 and y.dtype.kind in "iubU"
+            else type_of_target(y, input_name="y")
+        )
+        if kind == "multilabel-indicator":
+            return cls(np.arange(y.shape[1]), True), y, np.where(y > 0, np.int8(1), np.int8(-1))
+        if kind not in ("binary", "multiclass"):
+            raise ValueError(
+                f"Unknown label type: {kind}. y must hold class labels, or a 0/1 column for each."
+            )
+        y = y if y.ndim == 1 else column_or_1d(y, warn=True)
+        classes, codes = np.unique(y, return_inverse=True)
+        columns = np.arange(len(classes)) if len(classes) > 2 else np.array([1])
+        return (
+            cls(classes, False),
+            y,
+            (codes[:, None] == columns).view(np.int8) * np.int8(2) - np.int8(1),
+        )
+
+    def decode(self, decisions: Array) -> Array:
+        if self.is_multilabel:
+            return (decisions > 0).astype(int)
+        return self.classes[
+            (decisions > 0).astype(np.intp) if decisions.ndim == 1 else decisions.argmax(axis=1)
+        ]
+
+    def is_right(self, decisions: Array, columns: Array) -> Array:
+        """Compare decisions with the true columns along their last axis."""
+        if self.is_multilabel or decisions.shape[-1] == 1:
+            return ((decisions > 0) == (columns > 0)).all(axis=-1)
+        return decisions.argmax(axis=-1) == columns.argmax(axis=-1)
+
+
+class _Classifier(ClassifierMixin, LinearModel):
+    class_weight: Any
+
+    def _read_labels(
+        self, X: Any, y: Any, sample_weight: Any
+    ) -> tuple[Problem, Array, Array | None]:
+        """Return the problem, the labels, and the weights with the classes' own included."""
+        if not (self.class_weight is None or isinstance(self.class_weight, dict | list)):
+            validation.require_choice(self.class_weight, "class_weight", (None, "balanced"))
+        self._labeller, labels, columns = Labeller.fit(y)
+        self.classes_ = self._labeller.classes
+        weights = validation.as_weights(sample_weight, len(labels))
+        if self.class_weight:
+            weights = np.ones(len(labels)) if weights is None else weights.copy()
+            weights[weights > 0] *= compute_sample_weight(self.class_weight, labels[weights > 0])
+        return self._read(X, columns, weights), labels, weights
+
+    def decision_function(self, X: Any) -> Array:
+        """Return a score for each class, or for two classes that of the second, with shape (n,)."""
+        return self._decision(X)
+
+    def predict(self, X: Any) -> Array:
+        """Return each row's class, or its 0/1 labels."""
+        self._require_fitted()
+        if is_dask(X):
+            return self._lazily(read_matrix(self, X, reset=False), self._labeller.decode)
+        labels = self._labeller.decode(host(self._decision(X)))
+        return like(labels, X) if on_device(X) and labels.dtype.kind in "fiub" else labels
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy."""
+        return float(
+            accuracy_score(host(y), host(self.predict(X)), sample_weight=host(sample_weight))
+        )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+
+class RidgeClassifier(_Classifier):
+    """Binary, multiclass or multilabel classification by ridge regression on +1 and -1.
+
+    Parameters
+    ----------
+    class_weight : dict or "balanced", optional
+        A weight for each class, which multiplies `sample_weight`.
+    alpha, fit_intercept, copy_X, max_iter, tol, solver, positive, random_state, standardize, penalty
+        As in `Ridge`.
+
+    Attributes
+    ----------
+    classes_ : array of shape (n_classes,)
+    coef_, intercept_, solver_, n_iter_, n_features_in_, feature_names_in_
+        As in `Ridge`, with a target for each class, or one for two classes.
+    """
+
+    def __init__(
+        self,
+        alpha: Any = 1.0,
+        *,
+        fit_intercept: bool = True,
+        copy_X: bool = True,
+        max_iter: int | None = None,
+        tol: float = 1e-8,
+        class_weight: Any = None,
+        solver: str = "auto",
+        positive: bool = False,
+        random_state: Any = None,
+        standardize: bool = False,
+        penalty: Any = None,
+    ) -> None:
+        self.alpha = alpha
+        self.fit_intercept = fit_intercept
+        self.copy_X = copy_X
+        self.max_iter = max_iter
+        self.tol = tol
+        self.class_weight = class_weight
+        self.solver = solver
+        self.positive = positive
+        self.random_state = random_state
+        self.standardize = standardize
+        self.penalty = penalty
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit X to class labels, of shape (n,), or to 0/1 labels, of shape (n, n_labels)."""
+        with Transaction(self):
+            alphas = checked_alphas(self)
+            self._store(solve_at(self, self._read_labels(X, y, sample_weight)[0], alphas))
+        return self
+
+
+class RidgeClassifierCV(_Classifier, Tuned):
+    """`RidgeClassifier` with the penalty chosen from the data.
+
+    Parameters
+    ----------
+    scoring : str or callable, optional
+        The default is minus the leave-one-out squared error, or accuracy with `cv`.
+    cv : int, splitter or list of splits, optional
+        A number gives stratified folds.
+    alphas, fit_intercept, store_cv_results, standardize, penalty
+        As in `RidgeCV`.
+    class_weight
+        As in `RidgeClassifier`.
+
+    Attributes
+    ----------
+    alpha_, best_score_, alpha_is_estimate_, cv_results_, cv_alphas_
+        As in `RidgeCV`.
+    classes_, coef_, intercept_, solver_, n_features_in_, feature_names_in_
+        As in `RidgeClassifier`.
+    """
+
+    def __init__(
+        self,
+        alphas: Any = None,
+        *,
+        fit_intercept: bool = True,
+        scoring: Any = None,
+        cv: Any = None,
+        class_weight: Any = None,
+        store_cv_results: bool = False,
+        standardize: bool = False,
+        penalty: Any = None,
+    ) -> None:
+        self.alphas = alphas
+        self.fit_intercept = fit_intercept
+        self.scoring = scoring
+        self.cv = cv
+        self.class_weight = class_weight
+        self.store_cv_results = store_cv_results
+        self.standardize = standardize
+        self.penalty = penalty
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
+        """Choose the penalty and fit. `params` are as in `RidgeCV.fit`."""
+        with Transaction(self):
+            self._grid()
+            problem, labels, weights = self._read_labels(X, y, sample_weight)
+            tuner = self._tuner(problem, X, labels, weights, params, labeller=self._labeller)
+            best, solution = tuner.fit(problem)
+            self._record(best, tuner, problem, 2, self._single)
+            self.alpha_is_estimate_ = solution.route == "sparse-cg"
+            self._store(solution)
+        return self
+
+    def _model(self, alpha: float, coef: Array, intercept: Array) -> RidgeClassifier:
+        model = RidgeClassifier(
+            alpha,
+            fit_intercept=self.fit_intercept,
+            standardize=self.standardize,
+            penalty=self.penalty,
+        )
+        return fitted_copy(model, self, coef, intercept)

@@ -1,0 +1,257 @@
+"""Kernel ridge regression, at a given penalty or choosing it."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import MultiOutputMixin, RegressorMixin
+
+from ridgekit import validation
+from ridgekit.arrays import Array, host, is_dask, is_single, like, namespace, take
+from ridgekit.estimators.base import Estimator, Regressor, Transaction, in_precision, read_matrix
+from ridgekit.estimators.kernels import Kernel
+from ridgekit.estimators.tuning import Tuned
+from ridgekit.linalg.kernel import KernelRows
+from ridgekit.linalg.refine import Solution
+from ridgekit.linalg.route import solve
+from ridgekit.linalg.rows import Rows
+from ridgekit.linalg.threads import blocks
+from ridgekit.memory import require_memory
+from ridgekit.progress import report_progress
+from ridgekit.stats.search import Minimum
+
+_INSTEAD = (
+    "Approximate the kernel with sklearn.kernel_approximation.Nystroem and fit RidgeCV on the "
+    "result, or fit a sample of the rows. For a linear kernel, use Ridge."
+)
+
+
+class _KernelModel(MultiOutputMixin, Regressor, RegressorMixin, Estimator):
+    kernel: Any
+    degree: float
+    coef0: float
+    kernel_params: dict[str, Any] | None
+    fit_intercept: bool
+
+    def _read(self, X: Any, y: Any, sample_weight: Any, matrices: int) -> Rows:
+        validation.require_flags(fit_intercept=self.fit_intercept)
+        X = read_matrix(self, X, reset=True)
+        n = X.shape[0]
+        if self.kernel == "precomputed" and X.shape[1] != n:
+            raise ValueError(f"A precomputed kernel must be square, not of shape {X.shape}.")
+        require_memory(matrices * float(n) ** 2, f"An exact kernel on {n:,} rows", _INSTEAD)
+        X = X.compute() if is_dask(X) else X
+        validation.require_finite(host(X), "X")
+        y = validation.as_targets(y, n, beside=X)
+        self.X_fit_, self._y_ndim = X, y.ndim
+        return Rows.of(
+            X, y, validation.as_weights(sample_weight, n), fit_intercept=bool(self.fit_intercept)
+        )
+
+    def _kernel(self, rows: Rows, gamma: float | None) -> Kernel:
+        kernel = Kernel(self.kernel, gamma, self.degree, self.coef0, self.kernel_params)
+        if self.kernel == "rbf" or (self.kernel == "linear" and self.fit_intercept):
+            return replace(kernel, origin=replace(rows, fit_intercept=True).origin()[0])
+        return kernel
+
+    def _problem(self, rows: Rows, kernel: Kernel) -> KernelRows:
+        K = kernel(rows.X, rows.X)
+        if not np.isfinite(float(namespace(K).sum(K))):
+            raise ValueError(
+                f"The {self.kernel!r} kernel of X is not finite. Check gamma, degree and coef0."
+            )
+        if self.kernel == "precomputed" or callable(self.kernel):
+            sample = np.arange(0, K.shape[0], max(K.shape[0] // 200, 1))
+            corner = host(take(take(K, sample), sample, 1))
+            if np.abs(corner - corner.T).max() > 1e-4 * np.abs(corner).max():
+                raise ValueError("The kernel matrix must be symmetric.")
+        return KernelRows(K, rows.Y, rows.weights, rows.index, fit_intercept=rows.fit_intercept)
+
+    def _store(self, rows: Rows, fits: list[tuple[Kernel, Array, Solution]]) -> None:
+        """Keep each kernel, the targets that use it, and their solution."""
+        xp, back = (
+            namespace(rows.Y),
+            np.argsort(np.concatenate([targets for _, targets, _ in fits])),
+        )
+        dual = take(xp.concat([solution.coef for *_, solution in fits], axis=1), back, 1)
+        intercept = take(
+            xp.concat([solution.intercept for *_, solution in fits])[None, :], back, 1
+        )[0, :]
+        # These stay in float64 even for float32 data, since they cancel in every prediction.
+        self.dual_coef_ = dual[:, 0] if self._y_ndim == 1 else dual
+        self.intercept_ = (
+            (intercept[0] if self._y_ndim == 1 else intercept) if self.fit_intercept else 0.0
+        )
+        self._kernels = [(kernel, targets) for kernel, targets, _ in fits]
+        self.solver_ = fits[0][2].route
+
+    def predict(self, X: Any) -> Array:
+        """Return predictions for the rows of X, or for their kernel with the training rows."""
+        self._require_fitted()
+        X = read_matrix(self, X, reset=False)
+        X = X.compute() if is_dask(X) else X
+        validation.require_finite(host(X), "X")
+        dual = like(self.dual_coef_[:, None] if self._y_ndim == 1 else self.dual_coef_, X)
+        xp, back = (
+            namespace(dual),
+            np.argsort(np.concatenate([targets for _, targets in self._kernels])),
+        )
+        parts = [
+            xp.concat(
+                [
+                    kernel(take(X, part), self.X_fit_) @ take(dual, some, 1)
+                    for kernel, some in self._kernels
+                ],
+                axis=1,
+            )
+            for part in blocks(range(X.shape[0]), max(2**22 // dual.shape[0], 64))
+        ]
+        result = take(xp.concat(parts), back, 1) + like(self.intercept_, X)
+        result = in_precision(result, is_single(X) and is_single(self.X_fit_))
+        return result[:, 0] if self._y_ndim == 1 else result
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.kernel == "precomputed"
+        return tags
+
+
+class KernelRidge(_KernelModel):
+    """Ridge regression in the feature space of a kernel.
+
+    Parameters
+    ----------
+    alpha : float or array of shape (n_targets,), default=1
+    kernel : str or callable, default="linear"
+        One of scikit-learn's pairwise kernels, "precomputed", or a function of two rows.
+    gamma, degree, coef0
+        The named kernel's parameters. `gamma` is 1/n_features by default, or 1 for "chi2".
+    kernel_params : dict, optional
+        Arguments for a callable kernel.
+    fit_intercept : bool, default=False
+        Whether to fit an unpenalised intercept. Use it unless y is centred.
+
+    Attributes
+    ----------
+    dual_coef_ : array of shape (n,) or (n, n_targets)
+    intercept_ : float or array of shape (n_targets,)
+        With the linear kernel, it is the prediction at a point near the mean of X.
+    X_fit_ : array of shape (n, n_features)
+    solver_, n_features_in_, feature_names_in_
+        As in `Ridge`.
+    """
+
+    def __init__(
+        self,
+        alpha: Any = 1,
+        *,
+        kernel: Any = "linear",
+        gamma: float | None = None,
+        degree: float = 3,
+        coef0: float = 1,
+        kernel_params: dict[str, Any] | None = None,
+        fit_intercept: bool = False,
+    ) -> None:
+        self.alpha = alpha
+        self.kernel = kernel
+        self.gamma = gamma
+        self.degree = degree
+        self.coef0 = coef0
+        self.kernel_params = kernel_params
+        self.fit_intercept = fit_intercept
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit X, or its kernel matrix, to y. A row of weight zero gets a dual coefficient of zero."""
+        with Transaction(self):
+            alphas = validation.as_alphas(self.alpha).reshape(-1)
+            rows = self._read(X, y, sample_weight, matrices=3)
+            validation.require_one_or_each(alphas, rows.k)
+            kernel = self._kernel(rows, self.gamma)
+            problem = self._problem(rows, kernel)
+            self._store(rows, [(kernel, np.arange(rows.k), solve(problem, alphas))])
+        return self
+
+
+class KernelRidgeCV(_KernelModel, Tuned):
+    """`KernelRidge` with alpha, and optionally gamma, chosen by exact leave-one-out or by folds.
+
+    Parameters
+    ----------
+    gamma : float or list of floats, optional
+        The values to search. With `alpha_per_target`, each target gets its own.
+    fit_intercept : bool, default=True
+    kernel, degree, coef0, kernel_params
+        As in `KernelRidge`.
+    alphas, cv, scoring, alpha_per_target, store_cv_results
+        As in `RidgeCV`. With no grid, the search keeps K + alpha·I safely positive definite.
+        A scorer is given predictions, not a fitted model.
+
+    Attributes
+    ----------
+    gamma_ : float or array of shape (n_targets,)
+    alpha_, best_score_, cv_results_, cv_alphas_
+        As in `RidgeCV`. `cv_results_` is for the first target's `gamma_`.
+    dual_coef_, intercept_, X_fit_, solver_, n_features_in_, feature_names_in_
+        As in `KernelRidge`.
+    """
+
+    def __init__(
+        self,
+        alphas: Any = None,
+        *,
+        kernel: Any = "linear",
+        gamma: Any = None,
+        degree: float = 3,
+        coef0: float = 1,
+        kernel_params: dict[str, Any] | None = None,
+        cv: Any = None,
+        scoring: Any = None,
+        alpha_per_target: bool = False,
+        fit_intercept: bool = True,
+        store_cv_results: bool = False,
+    ) -> None:
+        self.alphas = alphas
+        self.kernel = kernel
+        self.gamma = gamma
+        self.degree = degree
+        self.coef0 = coef0
+        self.kernel_params = kernel_params
+        self.cv = cv
+        self.scoring = scoring
+        self.alpha_per_target = alpha_per_target
+        self.fit_intercept = fit_intercept
+        self.store_cv_results = store_cv_results
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
+        """Choose the penalty and fit. `params` are as in `RidgeCV.fit`."""
+        with Transaction(self):
+            rows = self._read(X, y, sample_weight, matrices=7)
+            gammas = list(self.gamma) if np.ndim(self.gamma) else [self.gamma]
+            if not gammas:
+                raise ValueError("gamma must hold at least one value.")
+            kernels, fits = [self._kernel(rows, gamma) for gamma in gammas], []
+            tuner = self._tuner(rows, X, y, sample_weight, params, per_target=self.alpha_per_target)
+            with report_progress("Trying kernels") as advance:
+                for kernel in kernels:
+                    fits.append(tuner.fit(self._problem(rows, kernel)))
+                    advance(len(fits) / len(kernels))
+            alphas, scores = (
+                np.array(parts) for parts in zip(*(best for best, _ in fits), strict=True)
+            )
+            choices, columns = scores.argmax(axis=0), np.arange(scores.shape[1])
+            stored = self._problem(rows, kernels[choices[0]]) if self.store_cv_results else rows
+            self._record(
+                Minimum(alphas[choices, columns], scores[choices, columns]),
+                tuner,
+                stored,
+                self._y_ndim,
+                is_single(rows.X),
+            )
+            self.gamma_ = np.array(gammas)[choices] if len(choices) > 1 else gammas[choices[0]]
+            users = {
+                i: np.flatnonzero(np.broadcast_to(choices, rows.k) == i) for i in np.unique(choices)
+            }
+            self._store(
+                rows, [(kernels[i], some, fits[i][1].targets(some)) for i, some in users.items()]
+            )
+        return self

@@ -1,0 +1,176 @@
+"""scikit-learn's scorers on held-out predictions, as scores of many penalties. Lower is better."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.exceptions import UndefinedMetricWarning
+from sklearn.utils import _safe_indexing
+
+from ridgekit.arrays import Array, host
+from ridgekit.exceptions import warn
+from ridgekit.linalg.rows import Rows
+from ridgekit.linalg.spectrum import Spectrum
+from ridgekit.linalg.threads import blocks
+from ridgekit.stats import leave_one_out
+from ridgekit.stats.folds import Folds
+from ridgekit.stats.search import Score
+
+_BLOCK_ELEMENTS = 2**23
+
+
+def _mean(scores: Iterator[Array], folds: Folds) -> Array:
+    return sum(scores) / len(folds.tests)
+
+
+# Scorers that need only each fold's squared errors: a loss (m, k), and the score at no loss.
+FROM_SQUARED_ERRORS: dict[str, tuple[Callable[[Folds, Array], Array], float]] = {
+    "r2": (Folds.unexplained, 1.0),
+    "neg_mean_squared_error": (
+        lambda folds, alphas: _mean(folds.mean_squared_errors(alphas), folds),
+        0.0,
+    ),
+    "neg_root_mean_squared_error": (
+        lambda folds, alphas: _mean(map(np.sqrt, folds.mean_squared_errors(alphas)), folds),
+        0.0,
+    ),
+}
+
+
+class _Predictions(RegressorMixin, BaseEstimator):
+    """Stands for a model, and is given its predictions in place of X."""
+
+    def predict(self, predictions: Array) -> Array:
+        return predictions
+
+
+class _Decisions(ClassifierMixin, BaseEstimator):
+    def __init__(self, labeller: Any) -> None:
+        self.labeller, self.classes_ = labeller, labeller.classes
+
+    def decision_function(self, decisions: Array) -> Array:
+        return decisions
+
+    def predict(self, decisions: Array) -> Array:
+        return self.labeller.decode(decisions)
+
+
+@dataclass(eq=False)
+class Scoring:
+    """A scorer, and what it is called with.
+
+    Attributes:
+        y: The targets or labels, as the user gave them.
+        params: Further arguments. Those with a value per row are cut to the rows scored.
+        labeller: Set for a classifier.
+    """
+
+    scorer: Callable[..., float]
+    y: Array
+    params: dict[str, Any]
+    per_target: bool
+    labeller: Any = None
+    is_accuracy: bool = False
+
+    def _call(self, model: Any, X: Any, numbers: Array, target: int | None) -> float:
+        params = {
+            name: _safe_indexing(value, numbers) if np.shape(value)[:1] == (len(self.y),) else value
+            for name, value in self.params.items()
+        }
+        y = self.y[numbers] if target is None else self.y[numbers, target]
+        try:
+            with warnings.catch_warnings(action="ignore", category=UndefinedMetricWarning):
+                return -float(self.scorer(model, X, y, **params))
+        except TypeError as error:
+            if "sample_weight" not in str(error) or "sample_weight" not in self.params:
+                raise
+        warn("The scorer takes no sample_weight, so held-out rows are scored with equal weights.")
+        del self.params["sample_weight"]
+        return self._call(model, X, numbers, target)
+
+    def _of_residuals(self, rows: Rows, positions: Array, residuals: Array) -> Array:
+        """Score held-out residuals (n, m, k) of these rows."""
+        fitted, numbers = host(rows.y(positions))[:, None, :] - residuals, rows.numbers(positions)
+        if self.is_accuracy:
+            weights = self.params.get("sample_weight")
+            right = self.labeller.is_right(fitted, host(rows.y(positions))[:, None, :])
+            return -np.average(
+                right, axis=0, weights=None if weights is None else weights[numbers]
+            )[:, None]
+        model = _Predictions() if self.labeller is None else _Decisions(self.labeller)
+        if self.per_target:
+            return np.array(
+                [
+                    [self._call(model, column, numbers, j) for j, column in enumerate(one.T)]
+                    for one in fitted.swapaxes(0, 1)
+                ]
+            )
+        flat = rows.k == 1 and (self.y.ndim == 1 or self.labeller)
+        return np.array(
+            [
+                [self._call(model, one[:, 0] if flat else one, numbers, None)]
+                for one in fitted.swapaxes(0, 1)
+            ]
+        )
+
+    def of_leave_one_out(self, rows: Rows, spectrum: Spectrum) -> Score:
+        root = host(rows.root_weights())[:, None, None]
+
+        def score(alphas: Array) -> Array:
+            return self._of_residuals(
+                rows, np.arange(rows.n), leave_one_out.errors(rows, spectrum, alphas) / root
+            )
+
+        return _in_pieces(score, rows)
+
+    def of_folds(self, folds: Folds) -> Score:
+        """Average the folds' scores. Where one is undefined, score the pooled predictions."""
+
+        def score(alphas: Array) -> Array:
+            residuals, total = list(folds.residuals(alphas)), np.zeros(1)
+            for test, some in zip(folds.tests, residuals, strict=True):
+                if np.isnan(total := total + self._of_residuals(folds.rows, test, some)).all():
+                    break
+            if (undefined := np.isnan(total).all(axis=0)).any():
+                pooled = self._of_residuals(
+                    folds.rows, np.concatenate(folds.tests), np.concatenate(residuals)
+                )
+                return np.where(undefined, pooled, total / len(residuals))
+            return total / len(residuals)
+
+        return _in_pieces(score, folds.rows)
+
+    def of_models(
+        self, folds: Folds, X: Any, model_of: Callable[[float, Array, Array], Any]
+    ) -> Score:
+        """Give the scorer fitted models and rows of X, since a plain function may look at either."""
+
+        def score(alphas: Array) -> Array:
+            total = np.zeros((len(alphas), folds.rows.k if self.per_target else 1))
+            for fold, test in zip(folds, folds.tests, strict=True):
+                numbers = folds.rows.numbers(test)
+                held_out = _safe_indexing(X, numbers)
+                for i, alpha in enumerate(alphas):
+                    coef = host(fold.spectrum.coef(alphas[i : i + 1]))
+                    intercept = host(
+                        fold.spectrum.centre.intercept(fold.spectrum.coef(alphas[i : i + 1]))
+                    )
+                    for j in range(total.shape[1]):
+                        part = slice(j, j + 1) if self.per_target else slice(None)
+                        model = model_of(float(alpha), coef[:, part], intercept[part])
+                        total[i, j] += self._call(
+                            model, held_out, numbers, j if self.per_target else None
+                        )
+            return total / len(folds.tests)
+
+        return score
+
+
+def _in_pieces(score: Score, rows: Rows) -> Score:
+    size = max(_BLOCK_ELEMENTS // (rows.n * rows.k), 1)
+    return lambda alphas: np.vstack(
+        [score(alphas[part]) for part in blocks(range(len(alphas)), size)]
+    )

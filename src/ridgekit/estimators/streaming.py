@@ -1,0 +1,70 @@
+"""`partial_fit`: batches are compressed as they come, and solved for only when asked."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from ridgekit import validation
+from ridgekit.arrays import host, is_single
+from ridgekit.estimators.base import LinearRegressor, Transaction, read_matrix
+from ridgekit.exceptions import warn
+from ridgekit.linalg.compress import Compressed
+from ridgekit.linalg.problem import Problem
+from ridgekit.linalg.refine import Solution
+from ridgekit.linalg.rows import Rows
+
+_FITTED = (
+    "coef_",
+    "intercept_",
+    "solver_",
+    "n_iter_",
+    "alpha_",
+    "best_score_",
+    "alpha_is_estimate_",
+)
+
+
+class Streaming(LinearRegressor):
+    _stream: Compressed | None
+
+    def _solve(self, problem: Problem) -> Solution:
+        raise NotImplementedError
+
+    def _add_batch(self, X: Any, y: Any, sample_weight: Any) -> Self:
+        with Transaction(self):
+            fitted, first = self.__sklearn_is_fitted__(), "_stream" not in vars(self)
+            X = validation.as_matrix(host(read_matrix(self, X, reset=not fitted)))
+            y = validation.as_targets(y, X.shape[0])
+            rows = Rows.of(X, y, validation.as_weights(sample_weight, X.shape[0], start=0))
+            self._options(rows.p)
+            if first:
+                if fitted:
+                    warn(
+                        "partial_fit does not continue from fit: the model starts afresh with this batch."
+                    )
+                self._stream, self._single, self._y_ndim = None, is_single(X), y.ndim
+            if self._stream and len(self._stream.y_origin) != rows.k:
+                raise ValueError(
+                    f"y has {rows.k} targets, but earlier batches had {len(self._stream.y_origin)}."
+                )
+            if rows.n:
+                batch = Compressed.of(rows)
+                self._stream = self._stream.merge(batch) if self._stream else batch
+            for name in _FITTED:
+                vars(self).pop(name, None)
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        state = vars(self)
+        if name in _FITTED and "_stream" in state and "solver_" not in state:
+            if (stream := self._stream) is None:
+                raise ValueError("Every row so far has weight zero, so there is no model yet.")
+            if not self.fit_intercept:
+                stream = stream.about(
+                    np.zeros_like(stream.x_origin), np.zeros_like(stream.y_origin)
+                )
+            solution = self._solve(replace(stream.rows(), **self._options(self.n_features_in_)))
+            intercept = solution.intercept + (stream.y_origin - stream.x_origin @ solution.coef)
+            self._store(solution._replace(intercept=intercept))
+        return object.__getattribute__(self, name)

@@ -1,0 +1,125 @@
+"""Conjugate gradients on the normal equations, for large sparse data."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+
+from ridgekit.arrays import EPS, Array, column_dots
+from ridgekit.exceptions import warn
+from ridgekit.linalg.operator import Design
+from ridgekit.linalg.refine import Solution
+from ridgekit.linalg.rows import Rows
+from ridgekit.linalg.threads import blocks, serial_blas
+
+_MOST_ITERATIONS = 10_000
+_TARGETS_AT_ONCE = 32
+# Beside a typical column's squares, an alpha under this is as good as zero.
+_NEGLIGIBLE = 1e-7
+
+
+class Limits(NamedTuple):
+    """When to stop: at this estimated relative error, or after this many iterations."""
+
+    tol: float = 1e-8
+    max_iter: int | None = None
+
+
+class Iterated(NamedTuple):
+    solution: Array
+    iterations: Array
+    error: Array
+
+
+def design_of(rows: Rows) -> Design:
+    if "design" not in rows.cache:
+        rows.cache["design"] = Design(rows)
+    design: Design = rows.cache["design"]
+    return design
+
+
+def typical_square(design: Design) -> float:
+    varying = design.squares[design.squares > 0]
+    return float(np.median(varying)) if varying.size else 1.0
+
+
+def solve_iteratively(rows: Rows, alphas: Array, limits: Limits) -> Solution:
+    design, alphas = design_of(rows), np.broadcast_to(alphas, rows.k)
+    scaled, iterations, errors = (
+        np.zeros((rows.p, rows.k)),
+        np.zeros(rows.k, np.int32),
+        np.zeros(rows.k),
+    )
+    finite = np.flatnonzero(alphas < np.inf)
+    for part in blocks(range(len(finite)), _TARGETS_AT_ONCE):
+        some = finite[part]
+        right = design.transpose_times(design.y[:, some])
+        scaled[:, some], iterations[some], errors[some] = conjugate_gradients(
+            design, right, alphas[some], limits
+        )
+    if errors.max() > limits.tol:
+        warn(
+            f"Conjugate gradients stopped after {iterations.max()} iterations at an estimated "
+            f"relative error of {errors.max():.1e}, above tol={limits.tol:g}. Raise max_iter or alpha."
+        )
+    if design.free > rows.fit_intercept:
+        free, z, overlap = design.free_parts()
+        scaled += free @ (z - overlap @ scaled)
+    coef = scaled / design.scale[:, None]
+    return Solution(coef, design.centre.intercept(coef), "sparse-cg", iterations)
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def conjugate_gradients(
+    design: Design, right: Array, alphas: Array, limits: Limits, *, rough: bool = False
+) -> Iterated:
+    """Solve (X̃'X̃ + alpha·I)β = right, for each column with its own alpha, by Jacobi's preconditioner.
+
+    The error is at most ‖residual‖/alpha, which no slow direction can hide from. If `rough`,
+    the preconditioned residual stands for it.
+    """
+    typical, squares = typical_square(design), design.squares[:, None]
+    small = alphas < _NEGLIGIBLE * typical
+    # With no penalty, only a uniform preconditioner leads to the least norm. Outliers need theirs.
+    uniform = np.where((squares > 1e6 * typical) | (squares < 1e-6 * typical), squares, typical)
+    inverse = np.where(squares > 0, 1 / (np.where(small, uniform, squares) + alphas), 0.0)
+    x, residual = np.zeros_like(right), right * (squares > 0)
+    direction = inverse * residual
+    energy = start = column_dots(residual, direction)
+    # Below this, an entry of the residual is rounding error.
+    rounding = 4 * EPS * np.sqrt(squares * start)
+    errors, counts, history = (start > 0) * 1.0, np.zeros(len(alphas), np.int32), []
+    with serial_blas():
+        while (active := errors > limits.tol).any() and len(history) < (
+            limits.max_iter or _MOST_ITERATIONS
+        ):
+            image = design.normal(direction) + alphas * direction
+            step = np.where(active, energy / column_dots(direction, image), 0.0)
+            x += step * direction
+            residual -= step * image
+            preconditioned = inverse * residual
+            previous, energy = energy, column_dots(residual, preconditioned)
+            ratio = np.where(active, energy / previous, 0.0)
+            direction = preconditioned + ratio * direction
+            history.append((step, ratio))
+            counts += active
+            estimate = np.sqrt(energy / start)
+            for j in np.flatnonzero(active & small & (estimate < limits.tol)):
+                estimate[j] *= _condition(np.array(history)[:, :, j])
+            if not rough:
+                real = np.where((np.abs(residual) > rounding) & (squares > 0), residual, 0.0)
+                bound = np.sqrt(column_dots(real, real) / column_dots(x, x)) / alphas
+                estimate = np.where(small, estimate, np.maximum(bound, estimate))
+            errors = np.where(active, np.where(estimate < 4 * EPS, 0.0, estimate), errors)
+    return Iterated(x, counts, errors)
+
+
+def _condition(history: Array) -> float:
+    """Estimate the condition number from the Lanczos matrix that the iteration implies."""
+    steps, ratios = history.T
+    diagonal = 1 / steps + np.append(0, (ratios / steps)[:-1])
+    ends = [
+        scipy.linalg.eigvalsh_tridiagonal(diagonal, (np.sqrt(ratios) / steps)[:-1], "i", (i, i))[0]
+        for i in (0, len(steps) - 1)
+    ]
+    return float(ends[1] / max(ends[0], EPS * ends[1]))

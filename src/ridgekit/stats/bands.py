@@ -1,0 +1,120 @@
+"""Learning a penalty for each band of columns, and each target."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ridgekit.arrays import Array, like
+from ridgekit.linalg.banded import Banded
+from ridgekit.linalg.refine import Solution
+from ridgekit.linalg.route import decompose, is_iterative
+from ridgekit.linalg.rows import Rows
+from ridgekit.progress import report_progress
+from ridgekit.stats import band_reml, search, selection
+from ridgekit.stats.folds import Folds, Split
+
+# REML is optimised exactly for this many targets. More share candidates.
+MOST_EXACT_TARGETS = 8
+_LEAST_SHARE = 1e-4
+_GRID_STEP = 0.5
+# Stands for an infinite penalty, relative to the band's sum of squares.
+_OUT = 1e30
+
+
+class BandFit(NamedTuple):
+    """Penalties (k, bands), scores (k,), of which lower is better, and the fit."""
+
+    alphas: Array
+    scores: Array
+    solution: Solution
+
+
+def is_exact(banded: Banded, criterion: str | None, k: int) -> bool:
+    return criterion == "reml" and k <= MOST_EXACT_TARGETS and not is_iterative(banded.problem)
+
+
+def by_reml(banded: Banded, chooser: Banded) -> BandFit:
+    """Fit `banded` at the penalties that are best for `chooser`, which is usually the same."""
+    alphas, scores = band_reml.optimise(chooser)
+    k = banded.problem.k
+    solution = banded.solve(np.minimum(alphas, _OUT * banded.traces), np.arange(k), np.ones(k))
+    stays = np.isfinite(alphas.T[banded.bands]) | banded.is_free[:, None]
+    return BandFit(
+        alphas, scores, solution._replace(coef=solution.coef * like(stays * 1.0, solution.coef))
+    )
+
+
+def candidates(banded: Banded, count: int, rng: np.random.RandomState) -> Array:
+    """Return relative penalties, (count, bands): equal ones, each band alone, then random ones.
+
+    What is drawn is each band's share of the signal, so that its units and size do not matter.
+    """
+    bands = banded.count
+    drawn = [rng.dirichlet(np.full(bands, (1.0, 0.3)[i % 2])) for i in range(count)]
+    shares = np.vstack([banded.traces, np.ones(bands), np.eye(bands), *drawn])[
+        : count if bands > 1 else 1
+    ]
+    shares[1:] = np.maximum(shares[1:] / shares[1:].max(axis=1, keepdims=True), _LEAST_SHARE)
+    factors = banded.traces / shares
+    return factors / factors.min(axis=1, keepdims=True)
+
+
+def by_candidates(
+    banded: Banded, factors: Array, best_for: Callable[[Array], search.Minimum]
+) -> BandFit:
+    """Give each target the candidate, and the overall penalty, that score best for it."""
+    minima = []
+    with report_progress("Trying band weights") as advance:
+        for candidate in factors:
+            minima.append(best_for(candidate))
+            advance(len(minima) / len(factors))
+    alphas, scores = (np.array(parts) for parts in zip(*minima, strict=True))
+    choices, targets = scores.argmin(axis=0), np.arange(scores.shape[1])
+    overall = alphas[choices, targets]
+    return BandFit(
+        factors[choices] * overall[:, None],
+        scores[choices, targets],
+        banded.solve(factors, choices, overall),
+    )
+
+
+def _grid(span: search.Bracket) -> Array:
+    logs = np.arange(np.log(span.high), np.log(span.low), -_GRID_STEP)
+    return np.append(np.inf, np.exp(logs))
+
+
+def criterion_scorer(banded: Banded, criterion: str) -> Callable[[Array], search.Minimum]:
+    def best_for(factors: Array) -> search.Minimum:
+        problem = banded.as_kernel(factors) if banded.has_kernels else banded.reweighted(factors)
+        spectrum = decompose(problem, np.inf)
+        grid = (
+            None if banded.count == 1 or spectrum.is_estimate else _grid(search.bracket(spectrum))
+        )
+        return selection.select([problem], criterion, grid, per_target=True, is_users_grid=False)
+
+    return best_for
+
+
+def fold_scorer(
+    banded: Banded, rows: Rows, splits: list[Split]
+) -> Callable[[Array], search.Minimum]:
+    """`rows` are the problem's own, or their compressed form."""
+    by_kernels = banded.has_kernels and not rows.standardize
+    pairs = [] if by_kernels else list(Folds(rows, splits, needs_coef=True).pairs())
+
+    def best_for(factors: Array) -> search.Minimum:
+        if by_kernels:
+            folds = Folds(banded.as_kernel(factors), splits)
+        else:
+            folds = Folds(
+                rows,
+                splits,
+                pairs=[
+                    (banded.reweighted(factors, train).gather()[0], test) for train, test in pairs
+                ],
+            )
+        exact = banded.count == 1 or is_iterative(rows)
+        return folds.minimize(folds.unexplained, None if exact else _grid(folds.bracket()))
+
+    return best_for

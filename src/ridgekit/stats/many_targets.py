@@ -1,0 +1,112 @@
+"""Leave-one-out for many targets, evaluating only the penalties that could win.
+
+An exact score costs a product with U for each penalty and target. One exact score per target,
+at GCV's choice, bounds all its others closely, and most of those cannot be the least.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ridgekit.arrays import Array, column_dots, host, namespace, on_device, take
+from ridgekit.linalg.leverage import left_blocks
+from ridgekit.linalg.rows import Rows
+from ridgekit.linalg.spectrum import Spectrum
+from ridgekit.linalg.threads import blocks, map_spans
+from ridgekit.stats import criteria
+from ridgekit.stats.leave_one_out import NEAR_ONE
+
+_LEAST_TARGETS = 12
+_BLOCK_ELEMENTS = 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class ManyTargets:
+    """U in memory, with 1 - h and the residuals at alpha = 0, one row per target."""
+
+    spectrum: Spectrum
+    U: Array
+    complement: Array
+    residuals: Array
+
+    @classmethod
+    def of(cls, rows: Rows, spectrum: Spectrum, *, insist: bool = False) -> "ManyTargets | None":
+        """Return None if U would be too large to be worth holding, or a leverage is near 1."""
+        n, r, xp = rows.n, spectrum.rank, namespace(spectrum.d)
+        if not insist and (rows.k < _LEAST_TARGETS or not r or n * r > max(2**25, 2 * n * rows.k)):
+            return None
+        parts = rows.spans(
+            lambda span: [left for _, left in left_blocks(rows, spectrum, span)], r + rows.k
+        )
+        lefts = [left for some in parts for left in some]
+        U, complement = (
+            xp.concat([left.U for left in lefts]),
+            xp.concat([left.complement for left in lefts]),
+        )
+        least = complement if spectrum.spare else column_dots(U.T, U.T)
+        if not insist and float(xp.min(least)) < NEAR_ONE:
+            return None
+        return cls(spectrum, U, complement, xp.concat([left.residuals.T for left in lefts], axis=1))
+
+    def _weights(self, alphas: Array) -> tuple[Array, Array]:
+        """Return S and 1/(1 - h)², each with one row per alpha."""
+        S = criteria.shares(self.spectrum)(self.spectrum.d, alphas).T
+        return S, 1 / (S @ (self.U * self.U).T + self.complement) ** 2
+
+    def _squares(self, S: Array, places: Array, targets: Array) -> Array:
+        """Return the squared residuals for pairs of an alpha and a target, one row for each."""
+        errors = (take(S, places) * take(self.spectrum.z, targets, 1).T) @ self.U.T
+        errors += take(self.residuals, targets)
+        errors *= errors
+        return errors
+
+    def _in_blocks(self, count: int, work: Callable[[slice], Array]) -> Array:
+        n = self.U.shape[0]
+        size = max(_BLOCK_ELEMENTS // n, 128)
+        spans = map_spans(
+            lambda span: [host(work(part)) for part in blocks(span, size)],
+            count,
+            0 if on_device(self.U) else n,
+        )
+        return np.concatenate([result for span in spans for result in span])
+
+    def pairs(self, alphas: Array, targets: Array) -> Array:
+        """Return the exact score of each target at its own alpha."""
+        distinct, places = np.unique(alphas, return_inverse=True)
+        S, weights = self._weights(distinct)
+
+        def work(part: slice) -> Array:
+            squares = self._squares(S, places[part], targets[part])
+            return column_dots(squares.T, take(weights, places[part]).T)
+
+        return self._in_blocks(len(targets), work) / self.U.shape[0]
+
+    def bounds(self, alphas: Array, per_target: bool) -> tuple[Array, Array]:
+        """Return approximate scores, (m, k), and the most by which each can be wrong.
+
+        With w = 1/(1 - h)² = w̄ + δ, and residuals e + Δ that are e at the anchor, the sum is
+        Σδe² + w̄·RSS + Σδ(2eΔ + Δ²). The last term is at most 2‖δe‖‖Δ‖ + max|δ|·‖Δ‖².
+        """
+        spectrum, (n, _), k = self.spectrum, self.U.shape, self.spectrum.z.shape[1]
+        xp, (S, weights) = namespace(self.U), self._weights(alphas)
+        mean = xp.mean(weights, axis=1, keepdims=True)
+        delta, z2 = weights - mean, spectrum.z**2
+        plain = host(mean * (spectrum.rss + (S * S) @ z2))
+        anchors = np.argmin(
+            plain if per_target else plain.sum(axis=1, keepdims=True), axis=0
+        ) * np.ones(k, int)
+        both = xp.concat([delta, delta * delta]).T
+        sums = self._in_blocks(
+            k, lambda part: self._squares(S, anchors[part], np.arange(k)[part]) @ both
+        ).T
+        moved = np.empty_like(plain)
+        for anchor in np.unique(anchors):
+            targets = np.flatnonzero(anchors == anchor)
+            moved[:, targets] = host((S - S[anchor, :]) ** 2 @ take(z2, targets, 1))
+        scores = plain + sums[: len(alphas)]
+        doubt = (
+            2 * np.sqrt(sums[len(alphas) :] * moved)
+            + host(xp.max(abs(delta), axis=1))[:, None] * moved
+        )
+        return scores / n, doubt / n

@@ -1,0 +1,42 @@
+"""Working through many targets in blocks, so that little memory is needed beyond the result."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ridgekit.arrays import Array, zeros
+from ridgekit.linalg.problem import Problem
+from ridgekit.linalg.refine import Solution
+from ridgekit.linalg.rows import Rows
+from ridgekit.linalg.threads import blocks
+from ridgekit.progress import report_progress
+
+_BLOCK_ELEMENTS = 2**22
+
+
+def target_blocks(problem: Problem) -> list[slice]:
+    """Each block repeats the decomposition, so it must be wide enough for that to cost little."""
+    if problem.k <= 1024 or not isinstance(problem, Rows):
+        return [slice(0, problem.k)]
+    most = max(5 * min(problem.n, problem.p), _BLOCK_ELEMENTS // max(problem.p, 1024))
+    return list(blocks(range(problem.k), -(-problem.k // -(-problem.k // most))))
+
+
+def in_blocks(problem: Problem, fit: Callable[[slice], Solution]) -> Solution:
+    """Call `fit` on each block of targets, and join the solutions."""
+    parts = target_blocks(problem)
+    if len(parts) == 1:
+        return fit(parts[0])
+    coef: Array = None
+    iterations = np.ones(problem.k, dtype=np.int32)
+    with report_progress("Fitting") as advance:
+        for part in parts:
+            solution = fit(part)
+            if coef is None:
+                coef, intercept = (
+                    zeros(shape, solution.coef) for shape in ((problem.k, problem.p), problem.k)
+                )
+            coef[part, :], intercept[part] = solution.coef.T, solution.intercept
+            iterations[part] = 1 if solution.iterations is None else solution.iterations
+            advance(part.stop / problem.k)
+    return Solution(coef.T, intercept, solution.route, iterations)
