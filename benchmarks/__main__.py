@@ -2,9 +2,9 @@
 
 import sys
 
-from benchmarks import dense, harness
+from benchmarks import dense, families, harness, scale
 
-RACES = {**dense.RACES}
+RACES = dense.RACES | families.RACES | scale.RACES
 
 
 def _duration(seconds: float) -> str:
@@ -16,11 +16,10 @@ def report(name: str, race: harness.Race) -> bool:
     result = harness.run(race)
     ours = result.seconds["ridgekit"]
     ratio = min(result.seconds[peer] for peer in race.peers) / ours
-    print(
-        f"{name}: {_duration(ours)}, {ratio:.2f}x the fastest peer "
-        f"(target {race.target:g}x, {'met' if ratio >= race.target else 'SHORT'}), "
-        f"peak {result.peak_bytes / 1e6:.1f} MB = {result.peak_bytes / race.nbytes:.0%} of the input"
-    )
+    verdict = f"target {race.target:.3g}x, {'met' if ratio >= race.target else 'SHORT'}"
+    memory = f", peak {result.peak_bytes / 1e6:.1f} MB" if race.nbytes else ""
+    memory += f" = {result.peak_bytes / race.nbytes:.0%} of the input" if race.nbytes else ""
+    print(f"{name}: {_duration(ours)}, {ratio:.2f}x the fastest peer ({verdict}){memory}")
     for peer, seconds in sorted(result.seconds.items(), key=lambda item: item[1]):
         if peer != "ridgekit":
             line = f"    {peer:<16}{_duration(seconds):>10}{seconds / ours:>9.2f}x"

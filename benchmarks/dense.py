@@ -65,6 +65,31 @@ def no_grid() -> Race:
     )
 
 
+def summary() -> Race:
+    X, y = regression(100_000, 300)
+
+    def analyse() -> Array:
+        fit = rk.fit(X, y)
+        str(fit.summary())
+        return fit.coef
+
+    peers = {"our RidgeCV": lambda: rk.RidgeCV().fit(X, y).coef_}
+    return Race(analyse, peers, 1 / 1.5, X.nbytes, tolerance=1e-2)
+
+
+def further_alphas() -> Race:
+    X, y = regression(100_000, 300)
+    path, alphas = rk.ridge_path(X, y), np.logspace(-1, 6, 1000)
+
+    def along() -> Array:
+        path.df(alphas), path.score(alphas, "gcv"), path.score(alphas, "reml")
+        return path.coef(alphas)[0]
+
+    return Race(
+        along, {"our RidgeCV": lambda: rk.RidgeCV().fit(X, y).coef_}, 10, X.nbytes, tolerance=1e-2
+    )
+
+
 def command_line() -> Race:
     def process(*command: str | Path) -> Job:
         return lambda: subprocess.run(command, check=True, capture_output=True).returncode
@@ -75,7 +100,7 @@ def command_line() -> Race:
         process(ridgekit, "fit", file, "--target", "progression"),
         {"import sklearn": process(sys.executable, "-c", "import sklearn.linear_model")},
         1,
-        file.stat().st_size,
+        0,
         gap=lambda ours, theirs: abs(ours - theirs),
     )
 
@@ -89,5 +114,7 @@ RACES = {
     "leave-one-out 100000x300": partial(leave_one_out, 100_000, 300, 20),
     "leave-one-out 1500x30000": partial(leave_one_out, 1500, 30_000, 2),
     "no-grid 100000x300": no_grid,
+    "summary 100000x300": summary,
+    "1000-alphas 100000x300": further_alphas,
     "command-line 442x10": command_line,
 }

@@ -29,7 +29,7 @@ class Race:
 
     Attributes:
         target: The least ratio of the fastest peer's time to ours that we aim for.
-        nbytes: The size of the input.
+        nbytes: The size of the input, or 0 if the job runs in another process.
         limit: The bare BLAS call that the job cannot do without.
     """
 
@@ -59,7 +59,7 @@ def run(race: Race) -> Result:
                 if sum(times[name]) < _SECONDS_PER_ENTRANT:
                     seconds, answers[name] = _time(job)
                     times[name].append(seconds)
-        peak = _peak_bytes(race.ours)
+        peak = _peak_bytes(race.ours) if race.nbytes else 0
     gaps = {name: race.gap(answers["ridgekit"], answers[name]) for name in race.peers}
     return Result({name: min(all_) for name, all_ in times.items()}, gaps, peak)
 

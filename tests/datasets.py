@@ -45,7 +45,7 @@ def reference(name):
 
 
 def table(name):
-    return pd.read_csv(shared(f"data/{name}"), float_precision="round_trip")
+    return pd.read_csv(shared(f"data/{name}"))
 
 
 def load_case(case):
@@ -56,3 +56,24 @@ def load_case(case):
     for name in {"League", "Division", "NewLeague"} & set(frame):
         frame = frame.join(pd.get_dummies(frame[name]).add_prefix(name))
     return frame[case["features"]].to_numpy(float), frame[case["target"]].to_numpy(float)
+
+
+def houses(n=60, seed=0):
+    """A table with gaps, a category, dates and booleans."""
+    rng = np.random.default_rng(seed)
+    area, rooms, town = (
+        rng.uniform(40, 200, n).round(1),
+        rng.integers(1, 6, n),
+        rng.integers(0, 4, n),
+    )
+    price = 150_000 + 1500 * area + 9000 * rooms + 20_000 * town + rng.normal(0, 15_000, n)
+    return pd.DataFrame(
+        {
+            "area": np.where(np.arange(n) % 11 == 10, np.nan, area),
+            "rooms": rooms,
+            "town": np.array(["Bath", "None", "Orléans", None])[town],
+            "sold": pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 900, n), "D"),
+            "garden": rng.random(n) < 0.5,
+            "price": price.round(),
+        }
+    )

@@ -51,25 +51,34 @@ def scales(X, w=None, fit_intercept=True):
     return np.sqrt(np.average(centred**2, axis=0, weights=w))
 
 
-def refit(X, y, alpha, w=None, fit_intercept=True, scale=None):
+def penalty_root(penalty, p):
+    if penalty is None or np.ndim(penalty) == 1:
+        return np.diag(np.sqrt(np.ones(p) if penalty is None else penalty))
+    values, vectors = np.linalg.eigh(penalty)
+    return (vectors * np.sqrt(np.where(values > 1e-12, values, 0))).T
+
+
+def refit(X, y, alpha, w=None, fit_intercept=True, scale=None, penalty=None):
     """Least squares on the augmented matrix. Returns coefficients (p, ...) and intercept."""
     n, p = X.shape
     w = np.ones(n) if w is None else w
     scale = np.ones(p) if scale is None else scale
     x_mean, y_mean = (np.average(a, axis=0, weights=w) * fit_intercept for a in (X, y))
-    A = np.vstack([(X - x_mean) * np.sqrt(w)[:, None] / scale, np.sqrt(alpha) * np.eye(p)])
+    A = np.vstack(
+        [(X - x_mean) * np.sqrt(w)[:, None] / scale, np.sqrt(alpha) * penalty_root(penalty, p)]
+    )
     b = np.concatenate([((y - y_mean).T * np.sqrt(w)).T, np.zeros((p, *y.shape[1:]))])
     coef = (np.linalg.lstsq(A, b, rcond=1e-12)[0].T / scale).T
     return coef, y_mean - x_mean @ coef
 
 
-def refit_loo(X, y, alpha, w=None, fit_intercept=True, scale=None):
+def refit_loo(X, y, alpha, w=None, fit_intercept=True, scale=None, penalty=None):
     """Held-out residuals, one refit per row."""
     w = np.ones(len(X)) if w is None else w
     residuals = []
     for i in range(len(X)):
         keep = np.arange(len(X)) != i
-        coef, intercept = refit(X[keep], y[keep], alpha, w[keep], fit_intercept, scale)
+        coef, intercept = refit(X[keep], y[keep], alpha, w[keep], fit_intercept, scale, penalty)
         residuals.append(y[i] - intercept - X[i] @ coef)
     return np.array(residuals)
 

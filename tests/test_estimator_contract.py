@@ -29,11 +29,9 @@ ESTIMATORS = [
 
 
 def expected_failures(estimator):
-    if "CV" not in type(estimator).__name__ or estimator.cv:
+    if getattr(estimator, "criterion", None) != "reml" or isinstance(estimator, rk.BandedRidgeCV):
         return {}
-    reason = (
-        "A precision weight of 2 is one observation, so it chooses another alpha than two rows."
-    )
+    reason = "The check sets cv, which cannot be combined with a criterion."
     return {
         f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")
     }

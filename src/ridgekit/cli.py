@@ -69,6 +69,14 @@ def _reporting() -> Iterator[None]:
         sys.exit(1)
 
 
+def _client(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ImportError("--scheduler needs Dask: pip install 'ridgekit[dask]'") from None
+    return Client(address, timeout=10)  # type: ignore[no-untyped-call, unused-ignore]
+
+
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(rk.__version__, prog_name="ridgekit")
 def main() -> None:
@@ -126,6 +134,7 @@ def main() -> None:
 @click.option(
     "--stream/--no-stream", default=None, help="Read in passes. By default, if the files are large."
 )
+@click.option("--scheduler", metavar="ADDRESS", help="Read the files on this running Dask cluster.")
 @click.option(
     "--case", type=click.Choice(["merge", "keep"]), help="For labels that differ only in case."
 )
@@ -139,6 +148,7 @@ def fit(
     model: Path | None,
     covariance: bool,
     report: Path | None,
+    scheduler: str | None,
     **options: Any,
 ) -> None:
     """Fit a model to CSV, TSV, Parquet or Excel FILES, and print it.
@@ -151,7 +161,7 @@ def fit(
       ridgekit fit sales.xlsx --target price --ignore id --categorical zip --report sales.html
       ridgekit fit visits.csv --target score --groups patient --cv 5 --errors cluster --json
     """
-    with _reporting():
+    with _reporting(), ExitStack() as stack:
         from ridgekit.analysis import output
         from ridgekit.analysis.files import require_writable
 
@@ -159,7 +169,10 @@ def fit(
             require_writable(file, files)
         if model and report and model.resolve() == report.resolve():
             raise ValueError("--model and --report name the same file.")
-        result = rk.fit(files, **options | {"features": options["features"] or None})
+        if scheduler:
+            stack.enter_context(_client(scheduler))
+        options.update(features=options["features"] or None, on_cluster=bool(scheduler))
+        result = rk.fit(files, **options)
         for note in result.notes:
             _note(note)
         if as_json:

@@ -79,8 +79,7 @@ class Subject:
 
     @property
     def spectrum(self) -> Spectrum:
-        _ = self.response.functionals
-        if not (spectrum := self.response.uncertainty.spectrum).rank:
+        if not (spectrum := self.response.whole_spectrum).rank:
             raise Undefined("There is no path to draw: no penalised column varies.")
         return spectrum
 

@@ -12,6 +12,7 @@ from ridgekit.analysis.result import Fit, Training
 from ridgekit.analysis.splits import folds_of
 from ridgekit.arrays import Array
 from ridgekit.exceptions import warn
+from ridgekit.linalg.iterative import design_of
 from ridgekit.linalg.problem import Problem
 from ridgekit.linalg.route import decompose, solve, standard_spectrum
 from ridgekit.linalg.watched import Watched, output_dtype
@@ -75,7 +76,8 @@ def fit(
         Whether to read the table in passes, in constant memory. By default large files are.
     **reading
         `encoding`, `separator`, `sheet`, `decimal`, `dates`, `case`, `missing` and `skip_rows`.
-        A message asks for each of these when a table needs it.
+        A message asks for each of these when a table needs it. `on_cluster=True` has Dask's
+        workers read the files, one each.
     """
     validation.require_choice(criterion, "criterion", CRITERIA + RULES)
     validation.require_flags(standardize=standardize)
@@ -90,7 +92,9 @@ def fit(
     folds = None if cv is None else Folds(*folds_of(inputs, cv))
     result = analyse(inputs, _choose(inputs.problem, alphas, criterion, folds), options)
     assert result.training is not None
-    result.training = replace(result.training, files=paths_in(data), folds=folds)
+    result.training = replace(
+        result.training, files=[path.absolute() for path in paths_in(data)], folds=folds
+    )
     for response in result.responses:
         if response.choice.method not in ("given", "cv") and (note := response.dependence()):
             warn(note)
@@ -118,17 +122,22 @@ def analyse(inputs: Inputs, choices: list[Choice], options: ReadOptions) -> Fit:
     problem, alphas = inputs.problem, np.array([choice.alpha for choice in choices])
     spectrum = decompose(problem, float(alphas.min()))
     solution = solve(problem, alphas)
-    base = standard_spectrum(problem, np.inf)
-    squares = np.einsum("ij,ij,j->i", base.V, base.V, base.d**2) * base.scale**2
-    _ = spectrum.whitened  # Formed once, for all targets, while X is sure to be unchanged.
+    if spectrum.is_estimate:
+        squares = design_of(problem.gather()[0]).unscaled_squares
+    else:
+        base = standard_spectrum(problem, np.inf)
+        squares = np.einsum("ij,ij,j->i", base.V, base.V, base.d**2) * base.scale**2
+        _ = spectrum.whitened  # Formed once, for all targets, while X is sure to be unchanged.
     lagged = diagnostics.autocorrelation(problem, spectrum, alphas, solution)
     responses = []
     for j, (name, choice) in enumerate(zip(inputs.targets, choices, strict=True)):
         own = spectrum.targets(slice(j, j + 1))
         quality = Quality.of(own, choice.alpha, float(lagged[j]))
-        responses.append(
-            Response(name, choice, solution.coef[:, j], float(solution.intercept[j]), quality, own)
-        )
+        if own.is_estimate:
+            # With no direction known, each has its prior variance, which is an upper bound.
+            own, choice = own.leading(0), choice._replace(is_estimate=True)
+        coef, intercept = solution.coef[:, j], float(solution.intercept[j])
+        responses.append(Response(name, choice, coef, intercept, quality, own, choice.is_estimate))
     centre = spectrum.centre
     encoder = _with_means(inputs.encoder, centre.x_origin + centre.x_offset)
     return Fit(

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ridgekit import validation
-from ridgekit.arrays import Array
+from ridgekit.arrays import Array, host, is_dask
 from ridgekit.linalg.partitions import merge_present, partitioned
 from ridgekit.linalg.penalty import Penalty
 from ridgekit.linalg.problem import Problem
+from ridgekit.linalg.route import MOST_TO_FACTORISE
 from ridgekit.linalg.rows import Rows, stack_rows
 from ridgekit.memory import require_memory
 from ridgekit.tables import plan as planning
@@ -58,13 +59,22 @@ def prepare(
     """`roles` has the arguments of `rk.fit` that name columns, or hold their values."""
     if sources.is_table(data):
         return _from_table(*_attach(data, roles), options, standardize, stream)
-    X = validation.as_matrix(data, "data")
-    names = array_names(X.shape[1])
     for role in ("features", "ignore", "categorical", "unpenalized"):
         if roles[role] is not None:
             roles[role] = [
                 f"x{n}" if isinstance(n, int | np.integer) else n for n in listed(roles[role])
             ]
+    if is_dask(data):
+        from ridgekit.tables.cluster import as_frame
+
+        return replace(
+            prepare(
+                *as_frame(data, roles, array_names(data.shape[-1])), options, standardize, stream
+            ),
+            array_width=data.shape[-1],
+        )
+    X = validation.as_matrix(host(data), "data")
+    names = array_names(X.shape[1])
     if inputs := _from_array(X, roles, standardize):
         return inputs
     if validation.is_sparse(X):
@@ -173,8 +183,11 @@ def _from_array(X: Array, given: dict[str, Any], standardize: bool) -> Inputs | 
 
 def _penalty(encoder: Encoder, roles: Roles) -> Penalty | None:
     raw, factors, spans = encoder.indicators(), np.ones(encoder.width), encoder.spans()
-    for name in spans.keys() & roles.unpenalized:
-        factors[spans[name]] = 0
+    for column in encoder.columns:
+        if column.name in roles.unpenalized:
+            # The indicator of a number's gaps stays penalised.
+            start = spans[column.name].start
+            factors[spans[column.name] if column.kind == "category" else start] = 0
     return Penalty.of_factors(factors, raw) if raw.any() or not factors.all() else None
 
 
@@ -195,11 +208,15 @@ def _from_table(
     encoder, n = plan.encoder, plan.rows
     model = {"standardize": standardize, "penalty": _penalty(encoder, spelt)}
     elements = n * (2 * len(encoder.columns) if encoder.is_sparse else encoder.width)
+    # Iterating over a design too large to factorise needs it at hand, and sparse it is small.
+    streams = encoder.width + 1 < n and not (
+        encoder.is_sparse and encoder.width > MOST_TO_FACTORISE
+    )
     if stream is None:
         stream = (
-            not sources.is_frame(data)
+            streams
+            and not sources.is_frame(data)
             and (table.is_remote or elements > _STREAM_ELEMENTS)
-            and n > encoder.width + 1
         )
     unit = "line" if table.sheets[0].separator else "row"
     inputs = partial(
@@ -210,7 +227,7 @@ def _from_table(
         notes=plan.notes,
         unit=unit,
     )
-    if stream:
+    if stream and streams:
         shape = (n, encoder.width, len(spelt.targets))
         return inputs(
             partitioned(partial(_fold_rows, table, plan), shape, **model), table=table, plan=plan

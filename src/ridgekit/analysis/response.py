@@ -114,20 +114,25 @@ class Response:
     @cached_property
     def uncertainty(self) -> Uncertainty:
         if self.spectrum is None:
-            why = (
-                "was too large to decompose" if self.choice.is_estimate else "was saved without it"
-            )
-            raise Undefined(f"This needs the covariance, and the model {why}.")
+            raise Undefined("This needs the covariance, and the model was saved without it.")
         q = self.quality
         parts = [[np.nan_to_num(q.noise_variance)]], [[q.prior_variance]], [q.noise_df]
         return Uncertainty(self.spectrum, self.choice.alpha, Noise(*map(np.array, parts)))
 
+    @property
+    def whole_spectrum(self) -> Spectrum:
+        _ = self.functionals
+        return self.uncertainty.spectrum
+
     @cached_property
     def functionals(self) -> Functionals:
         if self.is_truncated:
-            raise Undefined(
-                "This needs the whole covariance, and the model was saved with part of it."
+            why = (
+                "is too large to decompose"
+                if self.choice.is_estimate
+                else "was saved with part of it"
             )
+            raise Undefined(f"This needs the whole covariance, and the model {why}.")
         return Functionals.coefficients(self.uncertainty.spectrum)
 
     def withheld(self) -> str | None:
@@ -195,7 +200,12 @@ class Response:
 
     def half_width(self, X: Array, level: float, weights: Array, extra: Array) -> Array:
         """Return half the normal prediction interval. `extra` is each row's added variance."""
-        uncertainty = self.uncertainty
+        uncertainty, quality = self.uncertainty, self.quality
+        exact = np.isnan(quality.noise_variance) and not (
+            self.is_chosen or uncertainty.spectrum.nullity
+        )
+        if exact or quality.rows <= quality.free:
+            raise Undefined("There is no interval: the fit leaves no residual degrees of freedom.")
         variance = uncertainty.predictive(
             X, weights, average=self.is_chosen and not self.is_truncated
         )

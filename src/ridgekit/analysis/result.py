@@ -234,7 +234,7 @@ class Fit:
     def deletion(self, j: int, purpose: str) -> Deletion:
         rows, response = self.trained(purpose).data.rows(purpose), self.responses[j]
         return Deletion(
-            rows.targets(slice(j, j + 1)), response.uncertainty.spectrum, response.choice.alpha
+            rows.targets(slice(j, j + 1)), response.whole_spectrum, response.choice.alpha
         )
 
     @cached_property
@@ -242,7 +242,7 @@ class Fit:
         """Each target's leave-one-out R², and its most influential rows."""
         problem, result = self.trained("Leave-one-out").data.problem, []
         for j, response in enumerate(self.responses):
-            one, spectrum = problem.targets(slice(j, j + 1)), response.uncertainty.spectrum
+            one, spectrum = problem.targets(slice(j, j + 1)), response.whole_spectrum
             press, top = overview(one, spectrum, response.choice.alpha, INFLUENTIAL_ROWS)
             total = response.quality.total_ss
             result.append((1 - press / total if total else np.nan, top))

@@ -65,7 +65,7 @@ def save(fit: Fit, file: Path, covariance: bool | int) -> None:
             "weight": spectra[0].centre.weight,
             "penalised": spectra[0].nullity + spectra[0].rank,
         }
-        arrays |= _covariance_arrays(spectra, rank)
+        arrays |= _covariance_arrays([spectrum.leading(rank) for spectrum in spectra])
     with (
         writing(file, fit.training.files if fit.training else ()) as stream,
         zipfile.ZipFile(stream, "w") as archive,
@@ -76,15 +76,15 @@ def save(fit: Fit, file: Path, covariance: bool | int) -> None:
                 np.save(member, array, allow_pickle=False)
 
 
-def _covariance_arrays(spectra: list[Spectrum], rank: int) -> dict[str, Array]:
+def _covariance_arrays(spectra: list[Spectrum]) -> dict[str, Array]:
     first = spectra[0]
     arrays = {
-        "d": first.d[:rank],
-        "V": first.V[:, :rank],
+        "d": first.d,
+        "V": first.V,
         "scale": first.scale,
         "x_centre": np.array([first.centre.x_origin, first.centre.x_offset]),
         "y_centre": np.hstack([[s.centre.y_origin, s.centre.y_offset] for s in spectra]),
-        "z": np.hstack([spectrum.z[:rank] for spectrum in spectra]),
+        "z": np.hstack([spectrum.z for spectrum in spectra]),
         "rss": np.hstack([spectrum.rss for spectrum in spectra]),
     }
     if first.reduction:

@@ -26,7 +26,7 @@ def read_matrix(estimator: BaseEstimator, X: Any, *, reset: bool) -> Array:
         if estimator.n_features_in_ == X.shape[1]:
             return X
     if is_dask(X):
-        from ridgekit.tables.cluster import as_row_blocks
+        from ridgekit.linalg.cluster import as_row_blocks
 
         array = as_row_blocks(X)
         X = X._meta_nonempty if hasattr(X, "columns") else np.empty((1, array.shape[1]))
@@ -103,7 +103,7 @@ class LinearModel(Estimator):
         X = read_matrix(self, X, reset=True)
         options, self._single = self._options(X.shape[1]), is_single(X)
         if type(X) is not np.ndarray and is_dask(X):
-            from ridgekit.tables.cluster import array_problem
+            from ridgekit.linalg.cluster import array_problem
 
             problem, self._y_ndim = array_problem(X, y, sample_weight, **options)
             return problem
@@ -128,7 +128,7 @@ class LinearModel(Estimator):
         return _decide(X, self.coef_, self.intercept_)
 
     def _lazily(self, X: Array, finish: Any) -> Array:
-        from ridgekit.tables.cluster import map_rows
+        from ridgekit.linalg.cluster import map_rows
 
         coef, intercept = host(self.coef_), host(self.intercept_)
 

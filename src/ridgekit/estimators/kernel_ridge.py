@@ -43,6 +43,7 @@ class _KernelModel(MultiOutputMixin, Regressor, RegressorMixin, Estimator):
         X = X.compute() if is_dask(X) else X
         validation.require_finite(host(X), "X")
         y = validation.as_targets(y, n, beside=X)
+        validation.require_finite(host(y), "y")
         self.X_fit_, self._y_ndim = X, y.ndim
         return Rows.of(
             X, y, validation.as_weights(sample_weight, n), fit_intercept=bool(self.fit_intercept)

@@ -15,7 +15,7 @@ from ridgekit.linalg.spectrum import LeftVectors, Spectrum
 from ridgekit.linalg.svd import eigh
 
 # The search keeps K + alpha·I at least this far from singular, relative to its norm.
-_FLOOR = 1e-10
+_FLOOR = 1e-12
 
 
 @dataclass(eq=False)
@@ -93,7 +93,7 @@ def solve_kernel(rows: KernelRows, alphas: Array) -> Solution:
     ):
         K, y, centre, contrasts, size = _reduced(rows)
         if len(K) and (cholesky := Cholesky.of(K, alpha)):
-            once = cholesky.solve(probes(len(K))) if alpha < _FLOOR * size else None
+            once = cholesky.solve(probes(len(K))) if alpha < 100 * _FLOOR * size else None
             if once is None or EPS * size * relative_size(cholesky.solve(once), once) < 0.01:
                 dual = rows.spread(
                     contrasts.expand(cholesky.solve(y)) * rows.root_weights()[:, None]
@@ -104,6 +104,10 @@ def solve_kernel(rows: KernelRows, alphas: Array) -> Solution:
     spectrum: Spectrum = rows.cache["spectrum"]
     xp, values = namespace(spectrum.d), (spectrum.d * abs(spectrum.d))[:, None]
     noise = 8 * EPS * float(xp.linalg.vector_norm(values))
-    gain = xp.where(abs(values + like(alphas, values)) > noise, spectrum.gain(alphas), 0.0)
+    # Beside a tiny alpha, an eigenvalue that is only rounding error would add only noise.
+    sums = abs(values + like(alphas, values))
+    gain = xp.where(
+        (sums > noise) & ((abs(values) > noise) | (sums > 1e8 * noise)), spectrum.gain(alphas), 0.0
+    )
     dual = spectrum.right @ (gain * spectrum.z)
     return Solution(dual, spectrum.centre.intercept(dual), spectrum.route)

@@ -43,7 +43,7 @@ class Design:
             rows.refuse_values()
         squares = np.maximum(squares - sums * self.centre.x_offset, 0)
         _, self.scale = column_scales(rows, squares, weight)
-        self.squares = squares / self.scale**2
+        self.unscaled_squares, self.squares = squares, squares / self.scale**2
         self._free_fits, self._free = np.zeros((rows.n, 0)), np.zeros((rows.p, 0))
         if rows.penalty is not None and (null := rows.penalty.null).size:
             require_memory(

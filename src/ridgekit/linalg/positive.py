@@ -36,7 +36,7 @@ def solve_positive(rows: Problem, alphas: Array) -> Solution:
     for j, alpha in enumerate(alphas):
         A = np.vstack([(spectrum.V * spectrum.d).T, alpha**0.5 * root])
         norms = np.linalg.norm(A, axis=0)
-        if (used := norms > 0).any():
+        if (used := spectrum.V.any(axis=1) if penalty.root is None else norms > 0).any():
             b = np.append(spectrum.z[:, j], np.zeros(len(root)))
             Q, R = np.linalg.qr(A[:, used] / norms[used])
             coef[used, j] = optimize.nnls(R, b @ Q, maxiter=30 * rows.p)[0] / norms[used]

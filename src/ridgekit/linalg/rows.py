@@ -188,7 +188,12 @@ class Rows(Problem):
         if not self.fit_intercept:
             return zeros(self.p, self.X), zeros(self.k, self.X)
         sample = slice(None, None, max(self.n // _SAMPLE_ROWS, 1))
-        X, Y = host(self.x(sample)).astype(np.float64), host(self.y(sample)).astype(np.float64)
+        # Only a sparse column that is mostly filled can have a large mean.
+        columns, X = np.arange(self.p), self.X[self._source(sample)] if self.is_sparse else None
+        if X is not None:
+            columns = np.flatnonzero(2 * np.bincount(X.indices, minlength=self.p) > X.shape[0])
+        X = host(self.x(sample)) if X is None else X[:, columns].toarray()
+        X, Y = X.astype(np.float64), host(self.y(sample)).astype(np.float64)
         x, y = X[0] + (X - X[0]).mean(axis=0), Y[0] + (Y - Y[0]).mean(axis=0)
         X -= x
         means, variances = x * x, np.einsum("ij,ij->j", X, X) / len(X)
@@ -197,7 +202,9 @@ class Rows(Problem):
         together = not self.is_wide or 4 * means.sum() <= variances.sum()
         if self.is_sparse or (together and harmless.all() and self.n * self.p > 2**15):
             x[harmless] = 0
-        return like(x, self.X), like(y, self.X)
+        whole = np.zeros(self.p)
+        whole[columns] = x
+        return like(whole, self.X), like(y, self.X)
 
     def blocks(
         self, span: range, x_origin: Array, y_origin: Array, *, sparse: bool = False

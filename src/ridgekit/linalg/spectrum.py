@@ -225,6 +225,11 @@ class Spectrum:
         )
         return some
 
+    def leading(self, rank: int) -> "Spectrum":
+        """Keep the first directions. The others then count as beyond the data's reach."""
+        d, z, V = self.d[:rank], self.z[:rank], self.V[:, :rank]
+        return replace(self, d=d, z=z, right=V, left=None, density=None)
+
     def _with_free(self, coef: Array) -> Array:
         if self.reduction is None:
             return coef

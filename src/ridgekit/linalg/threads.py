@@ -32,36 +32,36 @@ def _blas() -> ThreadpoolController:
 
 
 class _SerialBlas:
-    """The BLAS limit is process-wide, so the first user sets it and the last restores it."""
+    """The BLAS limit may be process-wide, and only the thread that set it may restore it.
+
+    So one thread at a time holds it. Other callers meanwhile have a budget of one.
+    """
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.users = 0
+        self.owner: int | None = None
         self.budget = 1
         self.limiter: Any = None
 
     @contextmanager
     def hold(self) -> Iterator[int]:
-        with self.lock:
-            if not self.users:
-                libraries = _blas().lib_controllers
-                self.budget = min((library.num_threads for library in libraries), default=1)
-                self.limiter = _blas().limit(limits=1)
-            self.users += 1
+        if not self.lock.acquire(blocking=False):
+            yield self.budget if self.owner == threading.get_ident() else 1
+            return
         try:
-            yield self.budget
+            self.owner = threading.get_ident()
+            self.budget = min((blas.num_threads for blas in _blas().lib_controllers), default=1)
+            with _blas().limit(limits=1) as self.limiter:
+                yield self.budget
         finally:
-            with self.lock:
-                self.users -= 1
-                if not self.users:
-                    self.limiter.restore_original_limits()
+            self.owner = self.limiter = None
+            self.lock.release()
 
     def after_fork(self) -> None:
-        # The threads that held the limit do not exist in the child.
-        self.lock = threading.Lock()
-        if self.users:
-            self.users = 0
+        # The thread that held the limit does not exist in the child.
+        if self.limiter is not None:
             self.limiter.restore_original_limits()
+        self.lock, self.owner, self.limiter = threading.Lock(), None, None
 
 
 _serial = _SerialBlas()
@@ -95,13 +95,14 @@ def map_spans(work: Callable[[range], T], length: int, width: int, keeps: int = 
     def run(span: range) -> T:
         _worker.busy = True
         try:
-            with np.errstate(**errors):
+            # With OpenMP or MKL, each thread has a limit of its own.
+            with np.errstate(**errors), _blas().limit(limits=1):
                 return work(span)
         finally:
             _worker.busy = False
 
     with _serial.hold() as budget:
-        if budget <= 2 * most:
+        if 1 < budget <= 2 * most:
             count = min(budget, most)
             spans = [range(length * i // count, length * (i + 1) // count) for i in range(count)]
             with ThreadPoolExecutor(count) as pool:

@@ -80,7 +80,7 @@ def by_candidates(
 
 
 def _grid(span: search.Bracket) -> Array:
-    logs = np.arange(np.log(span.high), np.log(span.low), -_GRID_STEP)
+    logs = _GRID_STEP * np.arange(*np.floor(np.log([span.high, span.low]) / _GRID_STEP), -1)
     return np.append(np.inf, np.exp(logs))
 
 

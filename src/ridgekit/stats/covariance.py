@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ridgekit.arrays import Array
+from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.spectrum import Spectrum
 from ridgekit.stats import criteria
 from ridgekit.stats.shrinkage import kept, removed
@@ -63,9 +64,24 @@ class Functionals(NamedTuple):
     outside: Array
 
     @classmethod
-    def predictions(cls, spectrum: Spectrum, X: Array) -> "Functionals":
-        centred = centre_rows(spectrum, X)
-        return cls(coordinates(spectrum, centred, 1.0), _outside(spectrum, centred))
+    def predictions(cls, spectrum: Spectrum, X: Array, alpha: float) -> "Functionals":
+        # At a tiny alpha the prior variance is so large that `outside` needs every digit.
+        careful = spectrum.rank and alpha < 1e-7 * spectrum.d[0] ** 2
+        if careful or spectrum.reduction is not None or isinstance(X, np.ndarray):
+            centred = centre_rows(spectrum, X)
+            result = coordinates(spectrum, centred, 1.0)
+            if careful or not spectrum.nullity:
+                return cls(result, _outside(spectrum, centred))
+            lengths = (spectrum.reduce(centred) ** 2).sum(axis=1)
+        else:
+            centre, unit = spectrum.centre, spectrum.scale**-2.0
+            X = Rows(X, X).less(centre.x_origin)
+            result = coordinates(spectrum, X, 1.0) - coordinates(
+                spectrum, centre.x_offset[None], 0.0
+            )
+            lengths = (X * X) @ unit - 2 * X @ (centre.x_offset * unit) + centre.x_offset**2 @ unit
+        outside = lengths - result[:, spectrum.free :] ** 2 @ spectrum.d**2
+        return cls(result, np.maximum(outside, 0) * bool(spectrum.nullity))
 
     @classmethod
     def coefficients(cls, spectrum: Spectrum) -> "Functionals":
@@ -100,7 +116,7 @@ def centre_rows(spectrum: Spectrum, X: Array) -> Array:
 
 def coordinates(spectrum: Spectrum, centred: Array, ones: Array) -> Array:
     """Return the whitened coordinates of centred rows, whose intercept column is `ones`."""
-    first = np.zeros((len(centred), _intercepts(spectrum))) + ones / spectrum.centre.weight**0.5
+    first = np.zeros((centred.shape[0], _intercepts(spectrum))) + ones / spectrum.centre.weight**0.5
     return np.hstack([first, centred @ spectrum.whitened])
 
 

@@ -14,6 +14,7 @@ from ridgekit.stats.covariance import Functionals, Noise
 from ridgekit.stats.shrinkage import kept, removed
 
 _NODES = 96
+_FEW_SPARE, _LEAST_SHARE = 10, 0.8
 # A log density this far under the peak adds nothing.
 _NEGLIGIBLE = 20.0
 
@@ -41,20 +42,23 @@ class Uncertainty:
     def predictive(self, X: Array, weights: Array, *, average: bool) -> Array:
         """Return σ²(1/w + 1/W + x'Ax), the variance of a new observation at each row of X.
 
-        Where a chosen alpha interpolates, σ² is zero by that choice. With `average`, the
-        posterior of alpha then puts back the noise that the data cannot rule out.
+        Near interpolation the data hardly determine alpha, and σ² can be far too small. With
+        `average`, a variance well under its mean over the posterior of alpha is raised.
         """
         result = np.empty(X.shape[0])
-        average = average and self.alpha == 0 and not self.spectrum.spare
-        for part in blocks(range(len(result)), max(2**19 // X.shape[1], 64)):
-            functionals = Functionals.predictions(self.spectrum, X[part])
+        average = average and self.spectrum.spare < _FEW_SPARE
+        stays_sparse = not isinstance(X, np.ndarray) and not (
+            self.spectrum.rank or self.spectrum.reduction
+        )
+        width = 16 if stays_sparse else X.shape[1]
+        for part in blocks(range(len(result)), max(2**19 // width, 64)):
+            functionals = Functionals.predictions(self.spectrum, X[part], self.alpha)
             result[part] = self.variance(functionals) + self.noise.variance[0, 0] / weights[part]
             if average:
                 alphas, shares = self.alpha_posterior
                 noise = shares @ Noise.marginal(self.spectrum, alphas).variance[:, 0]
-                result[part] = np.maximum(
-                    result[part], self.averaged(functionals) + noise / weights[part]
-                )
+                mean = self.averaged(functionals) + noise / weights[part]
+                result[part] = np.maximum(result[part], _LEAST_SHARE * mean)
         return result
 
     def averaged(self, functionals: Functionals) -> Array:

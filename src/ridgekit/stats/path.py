@@ -6,18 +6,19 @@ from typing import Any
 import numpy as np
 
 from ridgekit import validation
-from ridgekit.arrays import Array
+from ridgekit.arrays import Array, host, is_dask
+from ridgekit.exceptions import Undefined
 from ridgekit.linalg.penalty import as_penalty
 from ridgekit.linalg.predict import predict
 from ridgekit.linalg.problem import Problem
-from ridgekit.linalg.route import decompose
+from ridgekit.linalg.route import decompose, is_iterative, solve
 from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.spectrum import Spectrum
 from ridgekit.linalg.watched import Watched, output_dtype
 from ridgekit.memory import require_memory
-from ridgekit.stats import bias_variance, leave_one_out, rules, selection, shrinkage
+from ridgekit.stats import criteria, leave_one_out, rules, selection, shrinkage
+from ridgekit.stats.bias_variance import BiasVariance, along_path
 from ridgekit.stats.covariance import Noise, covariance
-from ridgekit.stats.criteria import CRITERIA
 from ridgekit.stats.deletion import Deletion
 
 
@@ -33,7 +34,7 @@ def ridge_path(
 
     Parameters
     ----------
-    X : array of shape (n, p)
+    X : array or sparse matrix of shape (n, p)
     y : array of shape (n,) or (n, k)
     sample_weight : array of shape (n,), optional
         Precision weights. A row of weight zero is left out.
@@ -45,19 +46,25 @@ def ridge_path(
         A factor for each column's penalty, with 0 for none, or a positive semi-definite
         matrix P for the penalty alpha·β'Pβ.
     """
-    X = validation.as_matrix(X)
+    validation.require_flags(fit_intercept=fit_intercept, standardize=standardize)
+    options: dict[str, Any] = {
+        "fit_intercept": bool(fit_intercept),
+        "standardize": bool(standardize),
+    }
+    if is_dask(X):
+        from ridgekit.linalg.cluster import array_problem, as_row_blocks
+
+        X = as_row_blocks(X)
+        problem, ndim = array_problem(
+            X, y, sample_weight, **options, penalty=as_penalty(penalty, X.shape[1])
+        )
+        return RidgePath(problem, ndim == 1)
+    X = validation.as_matrix(host(X))
     y = validation.as_targets(y, X.shape[0])
     weights = validation.as_weights(sample_weight, X.shape[0])
-    validation.require_flags(fit_intercept=fit_intercept, standardize=standardize)
-    rows = Rows.of(
-        X,
-        y,
-        weights,
-        fit_intercept=fit_intercept,
-        standardize=standardize,
-        penalty=as_penalty(penalty, X.shape[1]),
+    return RidgePath(
+        Rows.of(X, y, weights, **options, penalty=as_penalty(penalty, X.shape[1])), y.ndim == 1
     )
-    return RidgePath(rows, y.ndim == 1)
 
 
 class RidgePath:
@@ -67,32 +74,40 @@ class RidgePath:
     The path refers to X and y without copying them, so leave them unchanged while it is in use.
     """
 
-    def __init__(self, rows: Problem, one_target: bool) -> None:
-        self._spectrum = decompose(rows)
-        self._watched = Watched(rows)
+    def __init__(self, problem: Problem, one_target: bool) -> None:
+        self._spectrum = decompose(problem, np.inf if is_iterative(problem) else 0.0)
+        self._watched = Watched(problem)
         self._one_target = one_target
-        self._dtype = output_dtype(rows)
+        self._dtype = output_dtype(problem)
 
     def __repr__(self) -> str:
-        spectrum = self._spectrum
-        return f"<RidgePath: {spectrum.n} rows, {len(spectrum.scale)} columns, rank {self.rank}>"
+        rank = "estimated" if self.is_estimate else f"rank {self.rank}"
+        return f"<RidgePath: {self._spectrum.n} rows, {len(self._spectrum.scale)} columns, {rank}>"
+
+    @property
+    def is_estimate(self) -> bool:
+        """True for sparse data too large to decompose.
+
+        Coefficients are then iterated to full accuracy, `df`, `score` and `select` are
+        randomised estimates, and the rest is unavailable.
+        """
+        return self._spectrum.is_estimate
 
     @property
     def rank(self) -> int:
         """The rank r of the centred design."""
-        return self._spectrum.rank
+        return self._exact.rank
 
     @property
     def singular_values(self) -> Array:
         """The r positive singular values d of the centred, weighted, scaled design, descending."""
-        return self._spectrum.d.astype(self._dtype)
+        return self._exact.d.astype(self._dtype)
 
     @property
     def directions(self) -> Array:
         """The principal directions of the scaled design, V', with shape (r, p)."""
-        return (self._directed.expand(self._directed.V).T * self._spectrum.scale).astype(
-            self._dtype
-        )
+        spectrum = self._directed
+        return (spectrum.expand(spectrum.V).T * spectrum.scale).astype(self._dtype)
 
     @property
     def explained_variance(self) -> Array:
@@ -111,30 +126,30 @@ class RidgePath:
     def predict(self, X: Any, alpha: Any) -> Array:
         """Return predictions for the rows of X, with shape (n,) or (n, k)."""
         return self._shaped(
-            alpha, self._predict(validation.as_matrix(X), _alphas(alpha)), targets=2
+            alpha, self._predict(validation.as_matrix(host(X)), _alphas(alpha)), targets=2
         )
 
     def shrinkage(self, alpha: Any) -> Array:
         """Return d²/(d² + alpha), the share of each direction that is kept, with shape (r,)."""
-        return self._shaped(alpha, shrinkage.kept(self._spectrum.d, _alphas(alpha)).T)
+        return self._shaped(alpha, shrinkage.kept(self._exact.d, _alphas(alpha)).T)
 
     def df(self, alpha: Any) -> Array:
-        """Return the effective degrees of freedom. The intercept is not counted."""
-        return self._shaped(alpha, shrinkage.df(self._spectrum.d, _alphas(alpha)))
+        """Return the effective degrees of freedom. The free parameters are not counted."""
+        return self._shaped(
+            alpha, criteria.df(self._reaching(_alphas(alpha), "gcv"), _alphas(alpha))
+        )
 
     def leverage(self, alpha: Any) -> Array:
         """Return the diagonal of the hat matrix, intercept included, with shape (n,)."""
-        rows = self._rows
-        leverage = np.zeros((rows.X.shape[0], np.size(alpha)))
-        leverage[rows.numbers(slice(None))] = leave_one_out.leverage(
-            rows, self._spectrum, _alphas(alpha)
-        )
+        rows, alphas = self._watched.rows("Leverage"), _alphas(alpha)
+        leverage = np.zeros((rows.X.shape[0], len(alphas)))
+        leverage[rows.numbers(slice(None))] = leave_one_out.leverage(rows, self._exact, alphas)
         return self._shaped(alpha, leverage.T)
 
     def loo_residuals(self, alpha: Any) -> Array:
         """Return y less its prediction from the other rows, with shape (n,) or (n, k)."""
-        rows, alphas = self._rows, _alphas(alpha)
-        errors = leave_one_out.errors(rows, self._spectrum, alphas)
+        rows, alphas = self._watched.rows("loo_residuals"), _alphas(alpha)
+        errors = leave_one_out.errors(rows, self._exact, alphas)
         residuals = (errors / rows.root_weights()[:, None, None]).swapaxes(0, 1)
         if rows.index is not None:
             # The model has never seen a row of weight zero.
@@ -151,19 +166,22 @@ class RidgePath:
 
         `criterion` is "loo", "gcv", "reml", "aicc" or "bic".
         """
-        validation.require_choice(criterion, "criterion", CRITERIA)
-        scores = selection.score(self._watched.problem, self._spectrum, criterion, _alphas(alpha))
-        if per_target:
-            return self._shaped(alpha, scores, targets=1)
-        return self._shaped(alpha, scores.mean(axis=1))
+        validation.require_choice(criterion, "criterion", criteria.CRITERIA)
+        alphas = _alphas(alpha)
+        scores = selection.score(self.problem, self._reaching(alphas, criterion), criterion, alphas)
+        return (
+            self._shaped(alpha, scores, targets=1)
+            if per_target
+            else self._shaped(alpha, scores.mean(axis=1))
+        )
 
     def select(self, criterion: str = "loo", *, per_target: bool = False) -> Any:
         """Return the alpha that minimises the criterion over the whole path, ends included.
 
         `criterion` may also be "hkb" (Hoerl, Kennard and Baldwin) or "lw" (Lawless and Wang).
         """
-        validation.require_choice(criterion, "criterion", CRITERIA + rules.RULES)
-        alphas = selection.choose(self._watched.problem, criterion, per_target)
+        validation.require_choice(criterion, "criterion", criteria.CRITERIA + rules.RULES)
+        alphas = selection.choose(self.problem, criterion, per_target)
         return alphas if per_target and not self._one_target else float(alphas[0])
 
     def alpha_for(self, *, df: Any = None, fraction: Any = None) -> Any:
@@ -176,10 +194,10 @@ class RidgePath:
         goal, name = (fraction, "fraction") if df is None else (df, "df")
         goals = np.atleast_1d(validation.as_alphas(goal, name))
         if df is not None:
-            alphas = rules.alpha_for_df(self._spectrum, goals)
+            alphas = rules.alpha_for_df(self._exact, goals)
         else:
             alphas = np.stack(
-                [rules.alpha_for_fraction(one, goals) for one in self._each(self._spectrum)], 1
+                [rules.alpha_for_fraction(one, goals) for one in _each(self._exact)], 1
             )
             alphas = alphas[:, 0] if self._one_target else alphas
         return alphas if np.ndim(goal) else alphas[0]
@@ -196,20 +214,24 @@ class RidgePath:
             σ². By default it is RSS/(n - df - free parameters). "hc3" does not use it.
         """
         validation.require_choice(kind, "kind", ("posterior", "sampling", "hc3"))
-        alphas, spectra = _alphas(alpha), self._each(self._directed)
-        p, given = len(self._spectrum.scale), self._noise_variance(noise_variance)
-        require_memory(
-            (len(alphas) * len(spectra) + 4) * p * p,
-            f"A {p:,} × {p:,} covariance",
-            "rk.fit gives standard errors without it.",
+        alphas, (p, k), given = (
+            _alphas(alpha),
+            (self.problem.p, self.problem.k),
+            self._noise(noise_variance),
         )
-        result = np.empty((len(alphas), len(spectra), p, p))
-        for i, j in np.ndindex(result.shape[:2]):
+        instead = "rk.fit gives standard errors without it."
+        require_memory((len(alphas) * k + 4) * p * p, f"A {p:,} × {p:,} covariance", instead)
+        result, spectra = np.empty((len(alphas), k, p, p)), _each(self._directed)
+        for i, j in np.ndindex(len(alphas), k):
             one = alphas[i : i + 1]
             if kind == "hc3":
-                deletion = Deletion(self._rows.targets(slice(j, j + 1)), spectra[j], alphas[i])
+                rows = self._watched.rows("HC3").targets(slice(j, j + 1))
                 result[i, j] = sum(
-                    block[:, 1:].T @ block[:, 1:] for block in deletion.row_changes()
+                    b[:, 1:].T @ b[:, 1:] for b in Deletion(rows, spectra[j], one[0]).row_changes()
+                )
+            elif given is None and kind == "sampling" and not (one[0] or spectra[j].spare):
+                raise Undefined(
+                    "At alpha = 0 no residual degrees of freedom are left. Give noise_variance."
                 )
             else:
                 noise = (
@@ -222,70 +244,66 @@ class RidgePath:
 
     def bias_variance(
         self, alpha: Any, true_coef: Any = None, noise_variance: Any = None
-    ) -> bias_variance.BiasVariance:
+    ) -> BiasVariance:
         """Return the bias, variance and mean squared error of the coefficients.
 
         They are exact for the given `true_coef` and `noise_variance`. Either one that is not
         given is taken from the REML fit, and the result is marked `estimated`.
         """
-        spectrum = self._directed
-        coef = validation.as_shaped(
-            true_coef, "true_coef", (spectrum.z.shape[1], len(spectrum.scale))
-        )
-        whole = bias_variance.along_path(
-            spectrum, _alphas(alpha), coef, self._noise_variance(noise_variance)
-        )
-        parts = {
-            name: self._shaped(alpha, getattr(whole, name), targets=1)
-            for name in ("bias", "bias_squared", "variance", "mse")
-        }
+        coef = validation.as_shaped(true_coef, "true_coef", (self.problem.k, self.problem.p))
+        whole = along_path(self._directed, _alphas(alpha), coef, self._noise(noise_variance))
+        names = ("bias", "bias_squared", "variance", "mse")
+        parts = {name: self._shaped(alpha, getattr(whole, name), targets=1) for name in names}
         return replace(
             whole,
             **parts,
             least_squares_mse=self._shaped(0, whole.least_squares_mse[None], targets=1),
         )
 
-    def _noise_variance(self, given: Any) -> Array:
-        if given is None:
-            return None
-        variance = validation.as_alphas(given, "noise_variance")
-        k = self._spectrum.z.shape[1]
-        return validation.as_shaped(
-            variance if variance.ndim else np.full(k, variance), "noise_variance", (k,)
-        )
-
-    @staticmethod
-    def _each(spectrum: Spectrum) -> list[Spectrum]:
-        return [spectrum.targets(slice(j, j + 1)) for j in range(spectrum.z.shape[1])]
-
-    @property
-    def _directed(self) -> Spectrum:
-        """The spectrum with V formed. On wide data V is read off X, which must not have changed."""
-        if "whitened" not in vars(self._spectrum):
-            _ = self._watched.problem, self._spectrum.whitened
-        return self._spectrum
-
     @property
     def problem(self) -> Problem:
         return self._watched.problem
 
     @property
-    def _rows(self) -> Rows:
-        return self._watched.rows("This")
+    def _exact(self) -> Spectrum:
+        if self.is_estimate:
+            raise Undefined(
+                "This needs the whole decomposition, and the data is too large for it. "
+                "coef, intercept, predict, df, score and select are available."
+            )
+        return self._spectrum
+
+    @property
+    def _directed(self) -> Spectrum:
+        """The spectrum with V formed. On wide data V is read off X, which must not have changed."""
+        if "whitened" not in vars(self._exact):
+            _ = self.problem, self._spectrum.whitened
+        return self._spectrum
+
+    def _reaching(self, alphas: Array, criterion: str) -> Spectrum:
+        if not self.is_estimate:
+            return self._spectrum
+        return selection.prepared(self.problem, criterion, float(alphas.min()))
+
+    def _noise(self, given: Any) -> Array:
+        if given is None:
+            return None
+        variance, k = validation.as_alphas(given, "noise_variance"), self.problem.k
+        return validation.as_shaped(
+            variance if variance.ndim else np.full(k, variance), "noise_variance", (k,)
+        )
 
     def _coef(self, alphas: Array) -> Array:
+        if self.is_estimate:
+            return np.array([solve(self.problem, alpha).coef for alpha in alphas[:, None]])
         if self._spectrum.left is not None:
-            _ = self._rows  # On wide data the coefficients are read off X.
+            _ = self.problem  # On wide data the coefficients are read off X.
         return self._spectrum.coef_path(alphas)
 
     def _predict(self, X: Array, alphas: Array, *, check: bool = True) -> Array:
         coef = self._coef(alphas)
-        m, p, k = coef.shape
-        flat, intercept = (
-            coef.swapaxes(0, 1).reshape(p, m * k),
-            self._spectrum.centre.intercept(coef).ravel(),
-        )
-        fitted = predict(X, flat, intercept, check=check)
+        (m, p, k), intercept = coef.shape, self._spectrum.centre.intercept(coef).ravel()
+        fitted = predict(X, coef.swapaxes(0, 1).reshape(p, m * k), intercept, check=check)
         return fitted.reshape(-1, m, k).swapaxes(0, 1)
 
     def _shaped(self, alpha: Any, result: Array, targets: int | None = None) -> Array:
@@ -298,3 +316,7 @@ class RidgePath:
 
 def _alphas(alpha: Any) -> Array:
     return np.atleast_1d(validation.as_alphas(alpha))
+
+
+def _each(spectrum: Spectrum) -> list[Spectrum]:
+    return [spectrum.targets(slice(j, j + 1)) for j in range(spectrum.z.shape[1])]

@@ -99,6 +99,8 @@ def _open_parquet(path: Path) -> Sheet:
 
 def frame_sheet(table: Any) -> Sheet:
     def read() -> Iterator[RawBatch]:
+        if not len(table):
+            return iter([RawBatch([pa.nulls(0)] * table.num_columns, np.arange(0), 1.0)])
         size = _batch_rows(table.num_columns)
         parts = (table.slice(start, size).combine_chunks() for start in range(0, len(table), size))
         return _numbered((batch for part in parts for batch in part.to_batches()), len(table))

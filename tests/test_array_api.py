@@ -1,0 +1,88 @@
+"""Other libraries' arrays go in, and the same kind comes out on the same device."""
+
+import numpy as np
+import pytest
+from datasets import problem, weights
+from numpy.testing import assert_allclose
+from sklearn.base import clone
+
+import ridgekit as rk
+from ridgekit.arrays import host
+
+MODELS = [
+    rk.Ridge(),
+    rk.Ridge(0, fit_intercept=False),
+    rk.Ridge(standardize=True, penalty="free"),
+    rk.Ridge(positive=True),
+    rk.RidgeCV(),
+    rk.RidgeCV(alpha_per_target=True, standardize=True),
+    rk.RidgeCV(criterion="reml", alpha_per_target=True),
+    rk.RidgeCV(cv=3, alpha_per_target=True),
+    rk.RidgeCV(cv=3, scoring="neg_mean_absolute_error", store_cv_results=True),
+    rk.BandedRidgeCV("bands", n_iter=5),
+    rk.BandedRidgeCV("bands", n_iter=5, cv=3),
+    rk.KernelRidge(kernel="rbf"),
+    rk.KernelRidge(kernel="laplacian", fit_intercept=True),
+    rk.KernelRidgeCV(kernel="rbf", gamma=[0.01, 0.1], alpha_per_target=True),
+    rk.KernelRidgeCV(kernel="poly", cv=3),
+]
+
+
+@pytest.fixture(params=["array_api_strict", "torch", "torch on cuda", "cupy"])
+def move(request):
+    """A function that puts a NumPy array on the device."""
+    name, _, device = request.param.partition(" on ")
+    xp = pytest.importorskip(name)
+    if device and not xp.cuda.is_available():
+        pytest.skip("there is no GPU")
+    # This device refuses every silent conversion to NumPy.
+    device = xp.Device("device1") if name == "array_api_strict" else device or None
+    return lambda array: xp.asarray(array, device=device) if device else xp.asarray(array)
+
+
+def assert_beside(result, X):
+    assert (type(result), result.device, result.dtype) == (type(X), X.device, X.dtype)
+
+
+@pytest.mark.parametrize("model", MODELS, ids=repr)
+@pytest.mark.parametrize("shape", [(60, 6), (18, 30)])
+@pytest.mark.parametrize(("k", "weighted"), [(None, False), (14, True)])
+def test_the_model_is_that_of_numpy(move, model, shape, k, weighted):
+    X, y = problem(0, *shape, k=k, noise=3)
+    w = weights(0, len(X)) * (np.arange(len(X)) != 3) if weighted else None
+    given = {"penalty": np.r_[0, np.ones(shape[1] - 1)], "bands": np.arange(shape[1]) % 2}
+    model = clone(model).set_params(
+        **{name: value for name, value in given.items() if getattr(model, name, None)}
+    )
+    got, want = (
+        clone(model).fit(move(X), move(y), move(w) if weighted else None),
+        model.fit(X, y, w),
+    )
+    assert_beside(predictions := got.predict(move(X + 0.5)), move(X))
+    assert_beside(getattr(got, "coef_", getattr(got, "dual_coef_", None)), move(X))
+    assert_allclose(host(predictions), want.predict(X + 0.5), rtol=1e-5, atol=1e-5)
+    assert_allclose(got.score(move(X), move(y)), want.score(X, y), rtol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(60, 6), (18, 30)])
+def test_hard_data_keeps_its_digits(move, shape):
+    X, y = problem(1, *shape)
+    X[:, 1], X[:, 2], X[:, 3] = 1.7e12 + 1e9 * X[:, 1], np.arange(len(X)) == 5, 7.0
+    got, want = rk.RidgeCV().fit(move(X), move(y)), rk.RidgeCV().fit(X, y)
+    assert_allclose(got.best_score_, want.best_score_, rtol=1e-9)
+    assert_allclose(host(got.coef_), want.coef_, rtol=1e-6)
+
+
+def test_float32_labels_and_bad_values(move):
+    X, y = problem(2, 60, 6)
+    X = (X + 1e3).astype(np.float32)
+    got = rk.Ridge().fit(move(X), y)
+    assert_beside(got.predict(move(X)), move(X))
+    assert_allclose(host(got.coef_), rk.Ridge().fit(X, y).coef_, rtol=1e-6)
+    labels = np.arange(60) % 3
+    predictions = rk.RidgeClassifierCV().fit(move(X), move(labels)).predict(move(X))
+    assert_beside(predictions, move(labels))
+    assert_allclose(host(predictions), rk.RidgeClassifierCV().fit(X, labels).predict(X))
+    X[4, 2] = np.nan
+    with pytest.raises(ValueError, match="NaN at row 4, column 2"):
+        rk.Ridge().fit(move(X), y)

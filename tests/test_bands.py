@@ -1,0 +1,120 @@
+"""Banded ridge against a mixed model's likelihood, and against refitting."""
+
+import numpy as np
+import pytest
+from datasets import weights
+from numpy.testing import assert_allclose, assert_array_equal
+from oracle import refit, scales
+from scipy import linalg, optimize
+from sklearn.metrics import r2_score
+from sklearn.model_selection import KFold
+
+import ridgekit as rk
+
+
+def banded(seed, n, p, k=None, sizes=(1.0, 0.3, 0.0)):
+    rng = np.random.default_rng(seed)
+    X, bands = rng.standard_normal((n, p)) + 1, np.arange(p) % 3
+    coef = rng.standard_normal((k or 1, p)) * np.array(sizes)[bands]
+    Y = X @ coef.T + rng.standard_normal((n, k or 1))
+    return X, Y if k else Y[:, 0], bands
+
+
+def restricted_deviance(X, y, w, factors):
+    free = factors == 0
+    contrasts = linalg.null_space(np.column_stack([np.ones(len(X)), X[:, free]]).T)
+    V = contrasts.T @ (np.diag(1 / w) + X[:, ~free] / factors[~free] @ X[:, ~free].T) @ contrasts
+    z = contrasts.T @ y
+    return len(z) * np.log(z @ np.linalg.solve(V, z)) + np.linalg.slogdet(V)[1]
+
+
+@pytest.mark.parametrize("shape", [(80, 15), (40, 60)])
+@pytest.mark.parametrize("free", [False, True])
+@pytest.mark.parametrize("seed", range(3))
+def test_reml_maximises_the_likelihood_of_the_mixed_model(shape, free, seed):
+    X, y, bands = banded(seed, *shape)
+    w, penalty = weights(seed, len(X)), np.r_[1 - free, np.ones(shape[1] - 1)]
+    model = rk.BandedRidgeCV(bands, penalty=penalty).fit(X, y, w)
+
+    def deviance(logs):
+        return restricted_deviance(X, y, w, np.exp(logs)[bands] * penalty)
+
+    best = optimize.minimize(deviance, np.zeros(3), method="Nelder-Mead", bounds=[(-12, 25)] * 3)
+    alphas = np.minimum(model.alphas_, 1e14)
+    assert deviance(np.log(alphas)) <= best.fun + 1e-4
+    assert_allclose(model.coef_, refit(X, y, 1.0, w, penalty=alphas[bands] * penalty)[0], atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(60, 12), (24, 45)])
+@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize("options", [{}, {"criterion": "loo"}, {"cv": 3}], ids=str)
+def test_each_target_is_fitted_and_scored_at_its_own_penalties(shape, standardize, options):
+    X, Y, bands = banded(3, *shape, k=10)
+    w = weights(3, len(X))
+    model = rk.BandedRidgeCV(bands, n_iter=8, standardize=standardize, **options).fit(X, Y, w)
+    plain = rk.RidgeCV(
+        alpha_per_target=True, standardize=standardize, **(options or {"criterion": "reml"})
+    ).fit(X, Y, w)
+    assert model.best_score_.mean() > plain.best_score_.mean()
+    for j, alphas in enumerate(np.minimum(model.alphas_, 1e14)):
+
+        def fit(rows, j=j, alphas=alphas):
+            scale = scales(X[rows], w[rows]) if standardize else None
+            return refit(X[rows], Y[rows, j], 1.0, w[rows], scale=scale, penalty=alphas[bands])
+
+        assert_allclose(
+            np.append(model.coef_[j], model.intercept_[j]), np.append(*fit(slice(None))), atol=1e-7
+        )
+        if "cv" in options:
+            want = np.mean(
+                [
+                    r2_score(Y[b, j], X[b] @ fit(a)[0] + fit(a)[1], sample_weight=w[b])
+                    for a, b in KFold(3).split(X)
+                ]
+            )
+        else:
+            want = -rk.ridge_path(X, Y[:, j], w, True, standardize, alphas[bands]).score(
+                1.0, options.get("criterion", "reml")
+            )
+        assert_allclose(model.best_score_[j], want, rtol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(60, 12), (24, 45)])
+@pytest.mark.parametrize(
+    "options", [{"criterion": "reml"}, {"criterion": "gcv"}, {"cv": 3}], ids=str
+)
+def test_one_band_is_ridge(shape, options):
+    X, y, _ = banded(4, *shape, sizes=(0.3, 0.3, 0.3))
+    assert_allclose(
+        rk.BandedRidgeCV(**options).fit(X, y).predict(X),
+        rk.RidgeCV(**options).fit(X, y).predict(X),
+        atol=1e-5,
+    )
+
+
+def test_labels_are_sorted_and_fits_repeat():
+    X, Y, bands = banded(5, 200, 12, k=10)
+    labels = np.array(["strong", "middle", "absent"])[bands]
+    model = rk.BandedRidgeCV(labels).fit(X, Y)
+    assert list(model.bands_) == ["absent", "middle", "strong"]
+    assert (np.diff(np.median(model.alphas_, axis=0)) < 0).all()
+    assert_array_equal(model.alphas_, rk.BandedRidgeCV(labels).fit(X, Y).alphas_)
+
+
+def test_the_parts_and_shares_add_up():
+    X, Y, bands = banded(6, 200, 12, k=2)
+    model = rk.BandedRidgeCV(bands).fit(X, Y)
+    assert_allclose(model.predict_bands(X).sum(axis=0) + model.intercept_, model.predict(X))
+    assert_allclose(model.band_shares(X).sum(axis=1), 1)
+    assert_allclose(
+        model.band_shares(X, Y).sum(axis=1), r2_score(Y, model.predict(X), multioutput="raw_values")
+    )
+    assert (model.band_shares(X)[:, 2] < 0.02).all()
+
+
+def test_a_constant_band_and_a_constant_target_do_no_harm():
+    X, Y, bands = banded(7, 50, 9, k=2)
+    X[:, bands == 2], Y[:, 1] = 4.0, 2.0
+    model = rk.BandedRidgeCV(bands).fit(X, Y)
+    assert not model.coef_[:, bands == 2].any()
+    assert_allclose(model.predict(X)[:, 1], 2)

@@ -1,0 +1,222 @@
+"""Storage never changes the model."""
+
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from datasets import weights
+from numpy.testing import assert_allclose
+from oracle import vector_digits
+from scipy import sparse
+
+import ridgekit as rk
+from ridgekit.analysis import inputs
+from ridgekit.linalg import route
+
+
+def ratings(seed, n, levels, extra=None):
+    """Two skewed categories, and perhaps a dense column."""
+    rng = np.random.default_rng(seed)
+    shares = 1 / np.arange(1, levels + 1)
+    codes = rng.choice(levels, (n, 2), p=shares / shares.sum()) + np.array([0, levels])
+    X = sparse.csr_array((np.ones(2 * n), codes.ravel(), np.arange(n + 1) * 2), (n, 2 * levels))
+    y, column = (
+        X @ rng.standard_normal(2 * levels) + rng.standard_normal(n) + 3,
+        rng.standard_normal(n),
+    )
+    if extra is None:
+        return X, y
+    return sparse.hstack([X, (extra[0] + extra[1] * column)[:, None]], format="csr"), y + column
+
+
+EXTRAS = {"indicators": None, "price": (2e5, 5e4), "offset": (1.7e9, 1), "timestamp": (1.7e12, 3e9)}
+every_extra = pytest.mark.parametrize("extra", EXTRAS.values(), ids=EXTRAS)
+OPTIONS = {
+    "plain": {},
+    "standardize": {"standardize": True},
+    "no intercept": {"fit_intercept": False},
+}
+
+
+@pytest.fixture
+def iterative(monkeypatch):
+    for module in (route, inputs):
+        monkeypatch.setattr(module, "MOST_TO_FACTORISE", 10)
+
+
+@every_extra
+@pytest.mark.parametrize("shape", [(500, 40), (60, 100)])
+@pytest.mark.parametrize("options", OPTIONS.values(), ids=OPTIONS)
+@pytest.mark.parametrize(
+    "make",
+    [
+        rk.Ridge,
+        lambda **o: rk.Ridge(0, **o),
+        rk.RidgeCV,
+        lambda **o: rk.RidgeCV(cv=3, **o),
+        rk.BandedRidgeCV,
+    ],
+    ids=["one alpha", "least squares", "loo", "folds", "bands"],
+)
+def test_the_exact_routes_match_dense(extra, shape, options, make):
+    X, y = ratings(0, *shape, extra)
+    w = weights(0, len(y)) * (np.arange(len(y)) % 9 > 0)
+    got, want = make(**options).fit(X, y, w), make(**options).fit(X.toarray(), y, w)
+    assert_allclose(
+        got.predict(X), want.predict(X.toarray()), atol=1e-5 if extra == EXTRAS["offset"] else 1e-6
+    )
+    assert_allclose(getattr(got, "best_score_", 0), getattr(want, "best_score_", 0), rtol=1e-8)
+
+
+@pytest.mark.parametrize(
+    "kind", [sparse.csc_matrix, sparse.coo_array, sparse.lil_matrix, "duplicates", np.float32, bool]
+)
+def test_every_format_is_read_and_left_alone(kind, iterative):
+    X, y = ratings(1, 200, 40)
+    if kind == "duplicates":
+        given = sparse.csr_matrix(
+            (np.full(800, 0.5), np.repeat(X.indices, 2), X.indptr * 2), X.shape
+        )
+    else:
+        given = X.astype(kind) if kind in (np.float32, bool) else kind(X)
+    entries = given.nnz
+    assert (
+        vector_digits(
+            rk.Ridge(standardize=True).fit(given, y).coef_,
+            rk.Ridge(standardize=True).fit(X.toarray(), y).coef_,
+        )
+        > 7
+    )
+    assert given.nnz == entries
+
+
+@every_extra
+@pytest.mark.parametrize("shape", [(3000, 150), (150, 300)])
+@pytest.mark.parametrize("alpha", [0.0, 1e-3, 1.0, np.inf])
+@pytest.mark.parametrize("options", [{}, {"standardize": True}, {"penalty": "free"}], ids=str)
+def test_iteration_meets_its_tolerance(extra, shape, alpha, options, iterative):
+    X, y = ratings(2, *shape, extra)
+    if "penalty" in options:
+        options = {"penalty": np.r_[0, np.linspace(1, 2, X.shape[1] - 2), extra is None]}
+    Y, w = np.column_stack([y, y**2, np.ones(len(y))]), weights(2, len(y))
+    got, want = (
+        rk.Ridge(alpha, **options).fit(X, Y, w),
+        rk.Ridge(alpha, **options).fit(X.toarray(), Y, w),
+    )
+    assert got.solver_ == "sparse-cg"
+    assert (
+        np.linalg.norm(got.coef_ - want.coef_, axis=1) <= 1e-7 * np.linalg.norm(want.coef_, axis=1)
+    ).all()
+
+
+def test_stopping_short_reports_the_error_reached(iterative):
+    X, y = ratings(3, 3000, 150)
+    with pytest.warns(
+        rk.RidgeWarning, match="stopped after 5 iterations at an estimated relative error of"
+    ) as caught:
+        model = rk.Ridge(max_iter=5).fit(X, y)
+    reported = float(str(caught[0].message).split("error of ")[1].split(",")[0])
+    assert reported >= 10 ** -vector_digits(model.coef_, rk.Ridge().fit(X, y).coef_)
+    assert model.n_iter_[0] == 5
+
+
+@pytest.mark.parametrize("extra", [None, EXTRAS["timestamp"]], ids=["indicators", "timestamp"])
+@pytest.mark.parametrize("shape", [(4000, 300), (500, 3000)])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"criterion": "gcv"},
+        {"criterion": "reml"},
+        {"cv": 3},
+        {"alphas": np.logspace(-2, 3, 11)},
+    ],
+    ids=str,
+)
+def test_an_estimated_alpha_is_nearly_as_good(extra, shape, options, iterative):
+    X, y = ratings(4, *shape, extra)
+    dense = X[:, X.sum(axis=0) > 0].toarray()
+    got, want = rk.RidgeCV(**options).fit(X, y), rk.RidgeCV(**options).fit(dense, y)
+    assert got.alpha_is_estimate_
+    assert not want.alpha_is_estimate_
+    achieved = rk.RidgeCV(**options | {"alphas": [got.alpha_]}).fit(dense, y)
+    assert want.best_score_ - achieved.best_score_ < (
+        1 if options.get("criterion") == "reml" else 0.004
+    )
+    assert_allclose(got.best_score_, achieved.best_score_, rtol=0.03)
+    assert_allclose(got.predict(X), achieved.predict(dense), atol=1e-6)
+    assert rk.RidgeCV(**options).fit(X, y).alpha_ == got.alpha_
+
+
+def test_an_estimated_path(iterative):
+    X, y = ratings(5, 4000, 300)
+    got, want, alphas = rk.ridge_path(X, y), rk.ridge_path(X.toarray(), y), [0.3, 3, 300]
+    assert got.is_estimate
+    assert_allclose(got.coef(alphas), want.coef(alphas), atol=1e-7)
+    assert_allclose(got.df(alphas), want.df(alphas), rtol=0.1)
+    assert_allclose(got.score(alphas), want.score(alphas), rtol=0.01)
+    with pytest.raises(ValueError, match="needs the whole decomposition"):
+        got.leverage(1.0)
+
+
+def test_estimated_bands(iterative):
+    X, y = ratings(6, 3000, 100)
+    y -= 0.8 * X[:, 100:] @ rk.Ridge().fit(X, y).coef_[100:]
+    got, want = (
+        rk.BandedRidgeCV(np.arange(200) // 100, n_iter=12).fit(data, y) for data in (X, X.toarray())
+    )
+    assert got.alphas_[1] > 3 * got.alphas_[0]
+    assert got.score(X, y) > want.score(X, y) - 0.01
+
+
+def many_levels():
+    X, y = ratings(7, 6000, 500)
+    return (
+        pd.DataFrame(X.indices.reshape(-1, 2), columns=["user", "item"])
+        .astype("category")
+        .assign(y=y)
+    )
+
+
+def test_a_table_with_many_levels_is_sparse_and_exact():
+    frame = many_levels()
+    fit = rk.fit(frame, "y")
+    want = rk.fit(
+        pd.get_dummies(frame[["user", "item"]]).to_numpy(float), frame.y, standardize=False
+    )
+    assert fit.path.problem.is_sparse
+    assert_allclose(
+        np.sort(fit.to_frame().std_error), np.sort(want.to_frame().std_error), rtol=1e-7
+    )
+    assert_allclose(fit.loo_r_squared, want.loo_r_squared)
+
+
+def test_a_table_too_large_to_decompose_says_so(monkeypatch, tmp_path):
+    frame = many_levels()
+    want = rk.fit(frame, "y")
+    monkeypatch.setattr(route, "MOST_TO_FACTORISE", 10)
+    fit = rk.fit(frame, "y")
+    fit.save(tmp_path / "m")
+    fit.report(tmp_path / "a.html")
+    assert_allclose(
+        [fit.alpha, fit.noise_variance, fit.r_squared],
+        [want.alpha, want.noise_variance, want.r_squared],
+        rtol=0.05,
+    )
+    assert "a randomised estimate" in str(fit.summary())
+    assert fit.to_frame().std_error.isna().all()
+    assert (
+        np.diff(rk.load(tmp_path / "m").predict_interval(frame))
+        > np.diff(want.predict_interval(frame))
+    ).all()
+
+
+@pytest.mark.parametrize(("n", "levels"), [(200_000, 150), (300, 100_000), (40_000, 20_000)])
+def test_nothing_is_made_dense_as_a_whole(n, levels):
+    X, y = ratings(8, n, levels)
+    tracemalloc.start()
+    rk.RidgeCV(criterion="reml").fit(X, y).predict(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < n * 2 * levels * 8 / 2
