@@ -1,19 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs bench
 
 demo: .venv/.core
 	$(BIN)/ridgekit fit examples/diabetes.csv --target progression
 
 test: .venv/.test
 	$(BIN)/pytest -q -n 2
+	PYTHONPATH=tests/swap $(BIN)/pytest -q -n 2 -c /dev/null -p swap_plugin -p no:cacheprovider -W ignore \
+		--pyargs sklearn.linear_model.tests.test_ridge sklearn.tests.test_kernel_ridge
 
 lint: .venv/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.docs
+	$(BIN)/mkdocs build --strict --quiet
 
 bench: .venv/.bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(ARGS)

@@ -45,7 +45,8 @@ def test_json_is_the_model_of_rk_fit():
 
 
 def test_options_reach_rk_fit():
-    flags = "--target price --ignore sold --categorical rooms --unpenalized area --no-standardize --criterion gcv --json"
+    flags = "--target price --ignore sold --categorical rooms --unpenalized area"
+    flags += " --no-standardize --criterion gcv --json"
     want = rk.fit(
         "houses.csv",
         "price",

@@ -78,7 +78,9 @@ def as_weights(
     if weights.ndim == 0:
         weights = np.full(n_rows, weights)
     if weights.ndim != 1:
-        raise ValueError(f"{name} must be 1D array or scalar, not of shape {weights.shape}.")
+        raise ValueError(
+            f"Sample weights must be 1D array or scalar: {name} has shape {weights.shape}."
+        )
     require_length(weights, name, n_rows)
     if not 0 <= weights.min() <= weights.max() < np.inf:
         rows = np.arange(n_rows) + (start or 0)

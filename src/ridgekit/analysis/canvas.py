@@ -52,7 +52,6 @@ class Subject:
             encoder = Encoder(tuple(Column(name, "number") for name in array_names(problem.p)))
             names = ["y"] if problem.k == 1 else [f"y{j}" for j in range(problem.k)]
             inputs = Inputs(problem, encoder, names, [], [])
-            chosen = selection.choose(problem, criterion, True) if alpha is None else None
         elif not isinstance(source, Fit):
             raise ValueError(
                 f"Plots take the result of rk.fit or rk.ridge_path, not {type(source).__name__}."
@@ -66,6 +65,7 @@ class Subject:
             choices = [Choice(float(validation.as_alphas(alpha)), "given")] * len(inputs.targets)
             source = analyse(inputs, choices, ReadOptions())
         elif isinstance(source, RidgePath):
+            chosen = selection.choose(inputs.problem, criterion, True)
             source = analyse(inputs, [Choice(float(a), criterion) for a in chosen], ReadOptions())
         return cls(source, _place(target, source.targets, "target"))
 

@@ -206,7 +206,7 @@ def _from_table(
     }
     plan = planning.learn(table, spelt, named)
     encoder, n = plan.encoder, plan.rows
-    model = {"standardize": standardize, "penalty": _penalty(encoder, spelt)}
+    model: dict[str, Any] = {"standardize": standardize, "penalty": _penalty(encoder, spelt)}
     elements = n * (2 * len(encoder.columns) if encoder.is_sparse else encoder.width)
     # Iterating over a design too large to factorise needs it at hand, and sparse it is small.
     streams = encoder.width + 1 < n and not (

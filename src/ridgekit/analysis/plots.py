@@ -47,7 +47,9 @@ def trace(
     )
     named, others = order[: len(COLOURS)], order[len(COLOURS) : 2000]
     if others.size:
-        ax.plot(x, effects[:, others], color=GREY, linewidth=0.5, alpha=0.5)
+        ax.plot(
+            x, effects[:, others], color=GREY, linewidth=0.6, alpha=0.5 if len(others) > 20 else 1
+        )
     styles = ["-", "--", "-."] * 3
     lines = [
         ax.plot(x, effects[:, i], color=c, linestyle=s)[0]
@@ -204,16 +206,14 @@ def residuals(
         linewidths=0,
         rasterized=len(y) > 2000,
     )
+    ax.locator_params(axis="x", nbins=5)
     ax.scatter(x[top], y[top], s=24, color=ORANGE, marker="D")
     training = subject.fit.trained("This")
     for row, name in zip(top, training.data.rows("This").names(top), strict=True):
+        side, text = (1 if x[row] < (x.min() + x.max()) / 2 else -1), f"{training.unit} {name}"
+        align = "left" if side > 0 else "right"
         ax.annotate(
-            f"{training.unit} {name}",
-            (x[row], y[row]),
-            xytext=(-5, 3),
-            textcoords="offset points",
-            fontsize=8,
-            ha="right",
+            text, (x[row], y[row]), (5 * side, 3), textcoords="offset points", fontsize=8, ha=align
         )
     ax.set(
         xlabel="prediction from the other rows", ylabel="residual", title="Leave-one-out residuals"
@@ -245,7 +245,7 @@ def geometry(
     alphas = np.concatenate([[0], np.geomspace(d[-1] ** 2 / 1e3, d[0] ** 2 * 1e3, 200), [np.inf]])
     path = Vt.T @ (factors.kept(d, alphas) * (U @ y / d)[:, None])
     best, radius = path[:, 0], float(np.linalg.norm(point))
-    reach = 0.75 * max(np.linalg.norm(best), 1e-300) + 0.6 * radius
+    reach = 0.75 * max(float(np.linalg.norm(best)), 1e-300) + 0.6 * radius
     grid = np.stack(
         np.meshgrid(*(np.linspace(c - reach, c + reach, 200) for c in (best - point / 2) / 2)),
         axis=-1,
@@ -270,8 +270,9 @@ def geometry(
     ax.plot(*path, color="black", linewidth=1, label="path to zero")
     ax.plot(*best, "s", color=BLUE, label="least squares")
     ax.plot(*point, "o", color=ORANGE, label=f"ridge, α = {subject.alpha:.3g}")
-    for set_label, i in zip((ax.set_xlabel, ax.set_ylabel), pair, strict=True):
-        set_label(label(subject.fit.feature_names[i], 40), parse_math=False)
+    first, second = (label(subject.fit.feature_names[i], 40) for i in pair)
+    ax.set_xlabel(first, parse_math=False)
+    ax.set_ylabel(second, parse_math=False)
     ax.set(aspect="equal", title="Two scaled coefficients")
     ax.legend(fontsize=8, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
     return ax

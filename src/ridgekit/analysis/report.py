@@ -26,8 +26,8 @@ _CAPTIONS: dict[Callable[..., Any], str] = {
     plots.selection: "The score of each penalty. The dotted line marks the one in use.",
     plots.trace: "A larger penalty draws the coefficients towards zero.",
     plots.shrinkage: "The penalty mostly removes the directions in which the columns vary least.",
-    plots.bias_variance: "The penalty trades variance for bias. The bias takes the REML fit as the truth.",
-    plots.residuals: "Errors on rows that the model has not seen. A curve or a funnel suggests transforming the target.",
+    plots.bias_variance: "The penalty trades variance for bias. REML stands for the truth.",
+    plots.residuals: "Errors on unseen rows. A curve or a funnel suggests transforming the target.",
 }
 
 
@@ -55,7 +55,8 @@ def write_report(fit: Fit, file: Path, errors: str, level: float) -> None:
                 pictures.append(_picture(partial(plot, fit, target=j), caption, (5.8, 3.7)))
         targets.append((section, effects, pictures))
     source = f" of {', '.join(path.name for path in files)}" * bool(files)
-    used = f"Used {fit.rows:,} rows{source}. Its {len(fit.encoder.columns):,} predictors make {fit.encoder.width:,} columns."
+    predictors, columns = len(fit.encoder.columns), fit.encoder.width
+    used = f"Used {fit.rows:,} rows{source}. {predictors:,} predictors make {columns:,} columns."
     title = f"Ridge regression of {', '.join(fit.targets)}"
     page = render(
         "report.html",

@@ -62,7 +62,7 @@ class Fit:
 
     def __repr__(self) -> str:
         alphas = ", ".join(f"{response.choice.alpha:.4g}" for response in self.responses)
-        return f"<Fit of {self.targets}: {self.rows} rows, {self.encoder.width} columns, alpha {alphas}>"
+        return f"<Fit of {self.targets}: {self.rows} × {self.encoder.width}, alpha {alphas}>"
 
     def _each(self, values: list[Any], dtype: Any = None) -> Any:
         array = np.array(values, dtype=dtype)
@@ -169,8 +169,9 @@ class Fit:
         import pandas as pd
 
         frames = [pd.DataFrame(self.row_columns(j)) for j in range(len(self.responses))]
+        used: Array = self.trained("This").used
         for frame in frames:
-            frame.index = pd.Index(np.flatnonzero(self.trained("This").used), name="row")
+            frame.index = pd.Index(np.flatnonzero(used), name="row")
         return (
             frames[0]
             if len(frames) == 1
@@ -227,7 +228,7 @@ class Fit:
     def trained(self, purpose: str) -> Training:
         if self.training is None:
             raise Undefined(
-                f"{purpose} needs the training rows, which a saved model does not hold. Fit the data again."
+                f"{purpose} needs the training rows, which a saved model lacks. Fit again."
             )
         return self.training
 

@@ -103,7 +103,7 @@ def _spelt_out(value: Any) -> Any:
 
 
 def load(file: str | os.PathLike[str]) -> Fit:
-    """Open a model that `Fit.save` or `ridgekit fit --model` wrote. It runs no code from the file."""
+    """Open a model that `Fit.save` or `ridgekit fit --model` wrote. No code in it is run."""
     if not Path(file).is_file():
         raise FileNotFoundError(f"There is no file {file}.")
     with Path(file).open("rb") as stream:
@@ -167,7 +167,8 @@ def _fit(model: dict[str, Any], arrays: dict[str, Array]) -> Fit:
             )
             for j, response in enumerate(responses)
         ]
-    settings = {name: model[name] for name in _SETTINGS} | {"missing": tuple(model["missing"])}
+    settings = {name: model[name] for name in _SETTINGS}
+    settings["missing"] = tuple(model["missing"])
     return Fit(responses, encoder, arrays["spread"], **settings)
 
 

@@ -18,7 +18,10 @@ METHODS |= {
     "hkb": "the Hoerl-Kennard-Baldwin rule",
     "lw": "the Lawless-Wang rule",
 }
-_SPREAD_ONLY = "They measure the spread of the shrunken estimate and not its bias, so they can miss the true value more often."
+_SPREAD_ONLY = (
+    "They measure the spread of the shrunken estimate and not its bias, "
+    "so they can miss the true value more often."
+)
 _INTERVALS = {
     "posterior": "credible intervals, from posterior errors",
     "sampling": "confidence intervals, from sampling errors",
@@ -115,7 +118,8 @@ def _section(fit: Fit, j: int, errors: str, level: float, max_terms: int | None)
         shown = largest_effects(fit, j)[:max_terms]
         notes.insert(
             0,
-            f"These are the {max_terms} largest effects of {p:,}, by coefficient times standard deviation. For all, use max_terms=None (--all).",
+            f"These are the {max_terms} largest effects of {p:,}, by coefficient times "
+            "standard deviation. For all, use max_terms=None (--all).",
         )
     names = ["intercept", *fit.feature_names]
     filled = {name: values for name, values in columns.items() if not np.isnan(values).all()}
@@ -143,10 +147,11 @@ def _facts(fit: Fit, response: Response) -> list[tuple[str, str]]:
     choice, quality = response.choice, response.quality
     how = f"chosen by {METHODS[choice.method]}" if response.is_chosen else "as given"
     estimate = ", a randomised estimate" * choice.is_estimate
+    scale = "standardised" if fit.standardize else "raw"
     before, after = (number(value, 3) for value in quality.condition)
     facts = {
         "rows, columns": f"{quality.rows:,}, {fit.encoder.width:,}",
-        "alpha": f"{number(choice.alpha)}, {how}{estimate * response.is_chosen}, on {'standardised' if fit.standardize else 'raw'} columns",
+        "alpha": f"{number(choice.alpha)}, {how}{estimate * response.is_chosen}, on {scale} columns",
         "degrees of freedom": f"{number(quality.df)}, and {quality.free} unpenalised{estimate}",
         "noise sd": number(quality.noise_variance**0.5) or "undefined",
         "condition number": before and f"{before} without the penalty, {after} with it",
@@ -189,7 +194,8 @@ def _interval_notes(
     notes = [f"Lower and upper are {100 * level:g}% {kind}."]
     if errors == "posterior" and response.is_chosen:
         notes[0] += (
-            " They and the p-values allow for the choice of alpha. They cover on average over coefficients, and less often for the largest."
+            " They and the p-values allow for the choice of alpha. They cover on average "
+            "over coefficients, and less often for the largest."
         )
     elif errors != "posterior" and alpha:
         notes[0] += f" {_SPREAD_ONLY}"
@@ -199,6 +205,7 @@ def _interval_notes(
         )
     if blank := int(np.isnan(columns["lower"]).sum()):
         notes.append(
-            f"{blank:,} term(s) have no interval: the column is constant, the data cannot tell it from others, or the fit is exact."
+            f"{blank:,} term(s) have no interval: the column is constant, "
+            "the data cannot tell it from others, or the fit is exact."
         )
     return notes

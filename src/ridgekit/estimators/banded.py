@@ -101,9 +101,8 @@ class BandedRidgeCV(MultiOutputMixin, Regressor, RegressorMixin, Routing, Linear
             folds = None if self.cv is None else self._splits(problem, X, y, for_splitter)
             alphas, scores, solution = self._learn(problem, folds)
             scores = -scores if folds is None else 1 - scores
-            self.alphas_, self.best_score_ = (
-                (alphas, scores) if problem.k > 1 else (alphas[0], float(scores[0]))
-            )
+            self.alphas_: Array = alphas if problem.k > 1 else alphas[0]
+            self.best_score_: Array = scores if problem.k > 1 else float(scores[0])
             self._store(solution)
         return self
 

@@ -99,7 +99,7 @@ class LinearModel(Estimator):
 
     def _read(self, X: Any, y: Any, sample_weight: Any) -> Problem:
         """Validate the data for a fresh fit, and note the shape and precision of the results."""
-        vars(self).pop("_stream", None)
+        self.__dict__.pop("_stream", None)
         X = read_matrix(self, X, reset=True)
         options, self._single = self._options(X.shape[1]), is_single(X)
         if type(X) is not np.ndarray and is_dask(X):

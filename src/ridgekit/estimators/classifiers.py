@@ -116,7 +116,9 @@ class RidgeClassifier(_Classifier):
     ----------
     class_weight : dict or "balanced", optional
         A weight for each class, which multiplies `sample_weight`.
-    alpha, fit_intercept, copy_X, max_iter, tol, solver, positive, random_state, standardize, penalty
+    alpha, fit_intercept, max_iter, tol, positive, standardize, penalty
+        As in `Ridge`.
+    copy_X, solver, random_state
         As in `Ridge`.
 
     Attributes

@@ -162,7 +162,7 @@ class KernelRidge(_KernelModel):
         self.fit_intercept = fit_intercept
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit X, or its kernel matrix, to y. A row of weight zero gets a dual coefficient of zero."""
+        """Fit X, or its kernel matrix, to y. A row of weight zero is left out."""
         with Transaction(self):
             alphas = validation.as_alphas(self.alpha).reshape(-1)
             rows = self._read(X, y, sample_weight, matrices=3)

@@ -124,7 +124,7 @@ class RidgeCV(MultiOutputMixin, Regressor, RegressorMixin, Tuned, Streaming):
             self._store(self._tune(tuner, problem))
         return self
 
-    @available_if(_needs_no_rows)
+    @available_if(_needs_no_rows)  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add a batch of rows. The model is the one that `fit` gives on all batches so far."""
         self._check()

@@ -146,7 +146,7 @@ class Scoring:
     def of_models(
         self, folds: Folds, X: Any, model_of: Callable[[float, Array, Array], Any]
     ) -> Score:
-        """Give the scorer fitted models and rows of X, since a plain function may look at either."""
+        """Give the scorer fitted models and rows of X, as a plain function may use either."""
 
         def score(alphas: Array) -> Array:
             total = np.zeros((len(alphas), folds.rows.k if self.per_target else 1))

@@ -40,9 +40,7 @@ class Streaming(LinearRegressor):
             self._options(rows.p)
             if first:
                 if fitted:
-                    warn(
-                        "partial_fit does not continue from fit: the model starts afresh with this batch."
-                    )
+                    warn("partial_fit does not continue from fit: this batch starts a new model.")
                 self._stream, self._single, self._y_ndim = None, is_single(X), y.ndim
             if self._stream and len(self._stream.y_origin) != rows.k:
                 raise ValueError(
@@ -52,7 +50,7 @@ class Streaming(LinearRegressor):
                 batch = Compressed.of(rows)
                 self._stream = self._stream.merge(batch) if self._stream else batch
             for name in _FITTED:
-                vars(self).pop(name, None)
+                self.__dict__.pop(name, None)
         return self
 
     def __getattr__(self, name: str) -> Any:

@@ -72,7 +72,8 @@ class Routing(Estimator):
             return dict(routed.splitter.split), dict(routed.scorer.score)
         if others := sorted(params.keys() - {"groups"}):
             raise ValueError(
-                f"Passing {others} to {type(self).__name__}.fit is only supported if enable_metadata_routing=True."
+                f"Passing {others} to {type(self).__name__}.fit "
+                "is only supported if enable_metadata_routing=True."
             )
         return params, given
 
@@ -139,7 +140,7 @@ class Tuner:
     def choose(self, parts: list[Problem]) -> Minimum:
         """Return the best alpha and its score, of which higher is better."""
         if self.splits is None:
-            custom = self.scoring and self.scoring.of_leave_one_out
+            custom = self.scoring.of_leave_one_out if self.scoring else None
             best = selection.select(parts, self.criterion, self.alphas, self.per_target, custom)
             return Minimum(best.alpha, -best.score)
         parts = selection.without_leak(parts)
@@ -237,8 +238,8 @@ class Tuned(Routing):
         out_of_reach = not isinstance(problem, Rows) or (self.cv is None and is_iterative(problem))
         if out_of_reach and (needs_predictions or self.store_cv_results):
             raise Undefined(
-                "This scorer, like store_cv_results, needs every held-out prediction. On a cluster use "
-                "R² or a squared error; on sparse data too large to decompose, pass cv=5."
+                "This scorer, like store_cv_results, needs every held-out prediction. "
+                "On a cluster use R² or a squared error. On very large sparse data, pass cv=5."
             )
         if needs_predictions:
             is_accuracy = bool(labeller) and self.scoring in (None, "accuracy")
@@ -265,7 +266,7 @@ class Tuned(Routing):
         self.alpha_ = best.alpha if several else float(best.alpha[0])
         self.best_score_ = best.score if several else float(best.score[0])
         for name in ("cv_results_", "cv_alphas_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if self.store_cv_results:
             rows, alphas = problem.gather()[0], tuner.alphas
             if alphas is None:
@@ -280,7 +281,7 @@ class Tuned(Routing):
 
 
 def _held_out(rows: Rows, alphas: Array, splits: list[Split] | None, predictions: bool) -> Array:
-    """Return each row's held-out prediction, or its weighted squared error, with shape (N, m, k)."""
+    """Return each row's held-out prediction, or its weighted squared error, as (N, m, k)."""
     weights, Y = host(rows.row_weights())[:, None, None], host(rows.y())[:, None, :]
     if splits is None:
         errors = leave_one_out.errors(rows, decompose(rows, float(alphas.min())), alphas)

@@ -119,7 +119,7 @@ def _by_qr(rows: Problem, products: CrossProducts, columns: Array, norms: Array)
 def _triangularize(A: Array, width: int) -> tuple[Array, Array]:
     """Reduce A = [X Y], X having `width` columns, to [R Q'Y] and the squares that Y loses."""
     if A.shape[1] <= 2 * width:
-        R = np.linalg.qr(A, mode="r")
+        R: Array = np.linalg.qr(A, mode="r")
         return R[:width], (R[width:, width:] ** 2).sum(axis=0)
     Q, R = np.linalg.qr(A[:, :width])
     z = Q.T @ A[:, width:]

@@ -60,7 +60,7 @@ def solve_iteratively(rows: Rows, alphas: Array, limits: Limits) -> Solution:
     if errors.max() > limits.tol:
         warn(
             f"Conjugate gradients stopped after {iterations.max()} iterations at an estimated "
-            f"relative error of {errors.max():.1e}, above tol={limits.tol:g}. Raise max_iter or alpha."
+            f"relative error of {errors.max():.1e}, above tol={limits.tol:g}. Raise max_iter."
         )
     if design.free > rows.fit_intercept:
         free, z, overlap = design.free_parts()
@@ -73,7 +73,7 @@ def solve_iteratively(rows: Rows, alphas: Array, limits: Limits) -> Solution:
 def conjugate_gradients(
     design: Design, right: Array, alphas: Array, limits: Limits, *, rough: bool = False
 ) -> Iterated:
-    """Solve (X̃'X̃ + alpha·I)β = right, for each column with its own alpha, by Jacobi's preconditioner.
+    """Solve (X̃'X̃ + alpha·I)β = right, each column at its own alpha, preconditioned by Jacobi.
 
     The error is at most ‖residual‖/alpha, which no slow direction can hide from. If `rough`,
     the preconditioned residual stands for it.
@@ -88,7 +88,8 @@ def conjugate_gradients(
     energy = start = column_dots(residual, direction)
     # Below this, an entry of the residual is rounding error.
     rounding = 4 * EPS * np.sqrt(squares * start)
-    errors, counts, history = (start > 0) * 1.0, np.zeros(len(alphas), np.int32), []
+    errors, counts = (start > 0) * 1.0, np.zeros(len(alphas), np.int32)
+    history: list[tuple[Array, Array]] = []
     with serial_blas():
         while (active := errors > limits.tol).any() and len(history) < (
             limits.max_iter or _MOST_ITERATIONS

@@ -33,8 +33,8 @@ class Design:
         self._parts: dict[range, Any] = {}
         weights, self.root = rows.row_weights(), rows.root_weights()[:, None]
         Y, weight = np.subtract(rows.y(), y_origin, dtype=np.float64), float(weights.sum())
-        sums, squares = sum(
-            map_spans(lambda span: self._moments(span, weights), rows.n, self._width)
+        sums, squares = np.sum(
+            map_spans(lambda span: self._moments(span, weights), rows.n, self._width), axis=0
         )
         share = rows.fit_intercept / weight
         self.centre = Centre(x_origin, sums * share, y_origin, weights @ Y * share, weight)

@@ -110,7 +110,9 @@ def _one_pass(rows: Rows) -> OuterProducts:
             if rows.is_scaled:
                 X = X * (1 / rows.scales(squares[part], weight, part))
             term = (X @ X.T).toarray() if rows.is_thin else X @ X.T
-            total = term if total is None else operator.iadd(total, term)
+            if total is not None:
+                term += total
+            total = term
         return total
 
     xx = reduce(operator.iadd, _spans(rows, sums, keeps=rows.n**2))

@@ -82,8 +82,7 @@ def _by_gradient(rows: Rows, penalty: Penalty, alpha: float) -> Solution:
         active = better
     else:
         scaled = rough
-        warn(
-            f"positive=True stopped with a gradient of {np.abs(objective(rough)[1][rough > 0]).max():.1e}, not exactly at the optimum."
-        )
+        slope = np.abs(objective(rough)[1][rough > 0]).max()
+        warn(f"positive=True stopped short of the optimum, at a relative gradient of {slope:.1e}.")
     coef = (scaled * size / unit / design.scale)[:, None]
     return Solution(coef, design.centre.intercept(coef), "lbfgs")

@@ -264,7 +264,7 @@ class Rows(Problem):
         raise ValueError("The weighted squares of X or y overflow. Rescale them or the weights.")
 
     def first_and_varying(self, columns: Array) -> tuple[Array, Array]:
-        """Return the first row of `columns`, or zeros with no intercept, and which differ from it."""
+        """Return the first row of `columns`, or 0 with no intercept, and which differ from it."""
         first = host(self.x(slice(1)))[0] * self.fit_intercept
         if self.is_sparse:
             some = replace(self, X=self.X[:, columns])

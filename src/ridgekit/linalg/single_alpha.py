@@ -59,7 +59,7 @@ def solve_dual(rows: Rows, alpha: float) -> Solution | None:
     size = len(products.xx)
     if not size or not (cholesky := Cholesky.of(products.xx, alpha)):
         return None
-    rounding = EPS * max(np.linalg.norm(products.xx), products.mass)
+    rounding = EPS * max(float(np.linalg.norm(products.xx)), products.mass)
     once = cholesky.solve(probes(size))
     contraction = rounding * relative_size(cholesky.solve(once), once)
     if not contraction < ROUGH:

@@ -75,7 +75,7 @@ def _minimise(evaluate: Callable[[Array], Terms], spare: int, centre: Array) -> 
 
 
 def _inverse(matrix: Array, ridge: Array) -> tuple[Array, float]:
-    """Return the inverse of the Cholesky factor of matrix + diag(ridge), and the log-determinant."""
+    """Return the inverse Cholesky factor of matrix + diag(ridge), and the log-determinant."""
     shifted = matrix.copy()
     shifted[np.diag_indices_from(shifted)] += ridge
     factor = scipy.linalg.cholesky(shifted.T, lower=True, overwrite_a=True, check_finite=False)

@@ -80,7 +80,9 @@ def by_candidates(
 
 
 def _grid(span: search.Bracket) -> Array:
-    logs = _GRID_STEP * np.arange(*np.floor(np.log([span.high, span.low]) / _GRID_STEP), -1)
+    low = max(min(span.low, 1e-11 * span.high), span.floor)
+    top, bottom = np.floor(np.log([span.high, low]) / _GRID_STEP)
+    logs = _GRID_STEP * np.arange(top, bottom, -1)
     return np.append(np.inf, np.exp(logs))
 
 

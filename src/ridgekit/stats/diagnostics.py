@@ -19,7 +19,7 @@ _STRONG, _STANDARD_ERRORS = 0.4, 3.5
 
 
 class RowStatistics(NamedTuple):
-    """For some rows: their positions and names, leverages, and √w times their held-out residuals."""
+    """Some rows' positions, names and leverages, and √w times their held-out residuals."""
 
     positions: Array
     names: Array

@@ -56,7 +56,7 @@ class ErrorCurve:
 
     @np.errstate(over="ignore", invalid="ignore", divide="ignore")
     def __call__(self, alphas: Array) -> Array | None:
-        """Return the squared errors, (m, k), or None if they cancel too far to keep their digits."""
+        """Return the squared errors, (m, k), or None if they cancel too far to keep digits."""
         xp = namespace(self.poles)
         inverse = 1 / (like(alphas / self.unit, self.poles)[:, None] + self.poles)
         errors = self.yy + inverse @ self.single + inverse**2 @ self.double

@@ -142,7 +142,7 @@ class Folds:
             return
         for number, test in enumerate(self.tests):
             size = max(_BLOCK_ELEMENTS // (len(test) * (spectrum.rank + rows.k)), 1)
-            parts = [
+            parts: list[Array] = [
                 held_out_errors(rows, spectrum, test, alphas[part])
                 for part in blocks(range(len(alphas)), size)
             ]

@@ -43,7 +43,7 @@ class Uncertainty:
         """Return σ²(1/w + 1/W + x'Ax), the variance of a new observation at each row of X.
 
         Near interpolation the data hardly determine alpha, and σ² can be far too small. With
-        `average`, a variance well under its mean over the posterior of alpha is raised.
+        `average`, a variance well under its mean over the posterior of alpha is replaced by it.
         """
         result = np.empty(X.shape[0])
         average = average and self.spectrum.spare < _FEW_SPARE
@@ -58,7 +58,7 @@ class Uncertainty:
                 alphas, shares = self.alpha_posterior
                 noise = shares @ Noise.marginal(self.spectrum, alphas).variance[:, 0]
                 mean = self.averaged(functionals) + noise / weights[part]
-                result[part] = np.maximum(result[part], _LEAST_SHARE * mean)
+                result[part] = np.where(result[part] < _LEAST_SHARE * mean, mean, result[part])
         return result
 
     def averaged(self, functionals: Functionals) -> Array:

@@ -100,7 +100,7 @@ def visit(
     """Call `use` on blocks that cover every row once, from several threads or workers."""
     if problem.n <= spectrum.free:
         raise Undefined(
-            f"Leave-one-out needs at least {spectrum.free + 1} rows, but X has {problem.n} sample(s)."
+            f"Leave-one-out needs {spectrum.free + 1} rows, but X has {problem.n} sample(s)."
         )
     S = removed(spectrum.d, alphas)
 

@@ -11,9 +11,9 @@ from ridgekit.stats import criteria
 
 
 def score(rows: Rows, spectrum: Spectrum, alphas: Array) -> Array:
-    """Return GCV times its ratio to leave-one-out, which is measured at the anchors and is smooth."""
+    """Return GCV times its ratio to leave-one-out, which is smooth and measured at the anchors."""
     sketch = Sketch.of(rows)
-    ratios = rows.cache.setdefault(("ratios", sketch.vectors.shape[1]), [])
+    ratios = rows.cache.setdefault(f"ratios by {sketch.vectors.shape[1]}", [])
     ratios += [_ratio(sketch, solution, rows.k) for solution in sketch.solutions[len(ratios) :]]
     logs = np.log(sketch.anchors[::-1])
     inside = np.log(np.clip(alphas, sketch.anchors[-1], sketch.anchors[0]))

@@ -43,7 +43,7 @@ def stack_cells(problem: Problem, cells: Cells) -> tuple[Rows, Array]:
 def compressed_splits(
     problem: Problem, splits: list[Split], total: int
 ) -> tuple[Rows, list[Split]]:
-    """Stand in for splits of `total` rows, which cut them into cells that are in or out together."""
+    """Stand in for splits of `total` rows, by cells of rows that are in or out together."""
     cells = np.zeros(total, dtype=np.intp)
     for subset in (subset for split in splits for subset in split):
         finer = 2 * cells

@@ -222,7 +222,8 @@ def _describe(columns: list[Column], dropped: dict[str, str], survey: Survey) ->
     if categories:
         levels = sum(column.width for column in categories)
         notes.append(
-            f"Read {_count(len(categories), 'column')} as categories, with {levels:,} levels: {_some(categories)}."
+            f"Read {_count(len(categories), 'column')} as categories, with {levels:,} levels: "
+            f"{_some(categories)}."
         )
     if dates := [column for column in columns if column.kind == "date"]:
         notes.append(

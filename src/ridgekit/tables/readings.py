@@ -96,6 +96,6 @@ def read(cells: Cells, reading: str) -> Array:
 
 
 def unit_of(word: str) -> str | None:
-    """Return the currency or unit of a word such as $5 or 12 kg: "" for none, None for no number."""
+    """Return the unit of a word such as $5 or 12 kg: "" for none, None for no number."""
     match = _UNIT.fullmatch(word)
     return match[1] + match[2] if match else None
