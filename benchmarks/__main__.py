@@ -2,13 +2,10 @@
 
 import sys
 
-from benchmarks import dense, families, harness, scale
+from benchmarks import dense, families, gpu, harness, scale
+from benchmarks.harness import duration
 
-RACES = dense.RACES | families.RACES | scale.RACES
-
-
-def _duration(seconds: float) -> str:
-    return f"{seconds:.3g} s" if seconds >= 0.01 else f"{seconds * 1e6:.0f} µs"
+RACES = dense.RACES | families.RACES | scale.RACES | gpu.RACES
 
 
 def report(name: str, race: harness.Race) -> bool:
@@ -19,10 +16,10 @@ def report(name: str, race: harness.Race) -> bool:
     verdict = f"target {race.target:.3g}x, {'met' if ratio >= race.target else 'SHORT'}"
     memory = f", peak {result.peak_bytes / 1e6:.1f} MB" if race.nbytes else ""
     memory += f" = {result.peak_bytes / race.nbytes:.0%} of the input" if race.nbytes else ""
-    print(f"{name}: {_duration(ours)}, {ratio:.2f}x the fastest peer ({verdict}){memory}")
+    print(f"{name}: {duration(ours)}, {ratio:.2f}x the fastest peer ({verdict}){memory}")
     for peer, seconds in sorted(result.seconds.items(), key=lambda item: item[1]):
         if peer != "ridgekit":
-            line = f"    {peer:<16}{_duration(seconds):>10}{seconds / ours:>9.2f}x"
+            line = f"    {peer:<16}{duration(seconds):>10}{seconds / ours:>9.2f}x"
             if (gap := result.gaps.get(peer)) is not None:
                 line += f"   gap {gap:.1e}{'' if gap <= race.tolerance else '  DISAGREES'}"
             print(line, flush=True)

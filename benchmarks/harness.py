@@ -1,6 +1,5 @@
 """Run one race: time the entrants in turns, check that they agree, and measure our memory."""
 
-import gc
 import time
 import tracemalloc
 import warnings
@@ -12,10 +11,11 @@ import numpy as np
 
 Job = Callable[[], Any]
 
-_ROUNDS = 7
-_SECONDS_PER_ENTRANT = 5.0
-# A BLAS's threads spin for a while after a call, and would slow the next entrant.
-_REST_SECONDS = 0.25
+
+def duration(seconds: float) -> str:
+    if seconds >= 0.1:
+        return f"{seconds:.3g} s"
+    return f"{seconds * 1e3:.3g} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.0f} µs"
 
 
 def relative_gap(ours: Any, theirs: Any) -> float:
@@ -49,14 +49,19 @@ class Result:
     peak_bytes: int
 
 
-def run(race: Race) -> Result:
+def run(race: Race, rounds: int = 7, budget: float = 5.0, rest: float = 0.25) -> Result:
+    """Take each entrant's best of `rounds`, or of as many as start within `budget` seconds.
+
+    Each waits `rest` seconds first, since a BLAS's threads spin for a while after a call.
+    """
     jobs = {"ridgekit": race.ours, **race.peers} | ({"bare": race.limit} if race.limit else {})
     times: dict[str, list[float]] = {name: [] for name in jobs}
     answers = {}
     with warnings.catch_warnings(action="ignore"):
-        for _ in range(_ROUNDS):
+        for _ in range(rounds):
             for name, job in jobs.items():
-                if sum(times[name]) < _SECONDS_PER_ENTRANT:
+                if sum(times[name]) < budget:
+                    time.sleep(rest)
                     seconds, answers[name] = _time(job)
                     times[name].append(seconds)
         peak = _peak_bytes(race.ours) if race.nbytes else 0
@@ -66,8 +71,6 @@ def run(race: Race) -> Result:
 
 def _time(job: Job) -> tuple[float, Any]:
     """Time one call, or the mean of as many as fill a twentieth of a second."""
-    gc.collect()
-    time.sleep(_REST_SECONDS)
     start, calls = time.perf_counter(), 0
     while True:
         answer, calls = job(), calls + 1

@@ -120,3 +120,9 @@ def test_a_kernel_too_large_for_memory_is_refused_at_once(make):
     X = np.broadcast_to(1.0, (1_000_000, 3))
     with pytest.raises(MemoryError, match="1,000,000 rows needs about [\\d,.]+ GiB.*Nystroem"):
         make(kernel="rbf").fit(X, X[:, 0])
+
+
+def test_a_target_too_small_to_square_is_refused():
+    X, y = problem(7, 30, 4)
+    with pytest.raises(ValueError, match="y varies by less than the limit"):
+        rk.RidgeCV().fit(X, y * 1e-170)

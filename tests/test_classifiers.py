@@ -94,6 +94,6 @@ def test_leave_one_out_scores_are_the_brute_force_ones(kind, scoring):
 
 def test_a_row_of_zero_weight_does_not_count_in_the_balance():
     X, y = labelled("multiclass")
-    w = (np.arange(45) % 3 > 0) * 1.0
+    w = (np.arange(45) % 3 > 0) * (y != "dog") * 1.0
     model = rk.RidgeClassifier(class_weight="balanced")
     assert_allclose(model.fit(X, y, w).coef_, model.fit(X[w > 0], y[w > 0]).coef_)

@@ -77,7 +77,7 @@ def test_json_has_null_for_what_is_infinite_or_undefined():
         ("fit absent.csv --target price", "no file absent.csv"),
         ("fit . --target price", "not a regular file"),
         ("fit houses.csv --target prise", "Did you mean 'price'"),
-        ("fit houses.csv --target town", "'town' holds numbers|not numbers"),
+        ("fit houses.csv --target town", "must be numbers, but column 'town'"),
         ("fit houses.csv --target price --alpha -1", "alpha == -1"),
         ("fit houses.csv --target price --errors cluster", "groups"),
         ("fit houses.csv --target price --model houses.csv", "is an input"),

@@ -52,6 +52,7 @@ def data():
         rk.RidgeCV(alpha_per_target=True),
         rk.RidgeCV(criterion="reml", standardize=True),
         rk.RidgeCV(cv=TimeSeriesSplit(3), standardize=True),
+        rk.RidgeCV(cv=4, standardize=True),
         rk.BandedRidgeCV([0, 0, 1, 1, 1, 1], standardize=True),
     ],
     ids=repr,

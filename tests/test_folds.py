@@ -210,3 +210,30 @@ def test_rk_fit_takes_folds(grouped):
     want = rk.RidgeCV(cv=cv, standardize=True).fit(X, y, groups=groups).alpha_
     for given in (3, cv, list(cv.split(X, y, groups))):
         assert_allclose(rk.fit(X, y, cv=given, groups=groups).alpha, want)
+
+
+@pytest.mark.parametrize("scoring", ["explained_variance", lambda model, X, y: model.score(X, y)])
+def test_a_scorer_that_cannot_judge_one_row_is_pooled(scoring):
+    X, y = problem(9, 25, 6, noise=4)
+    got = rk.RidgeCV(ALPHAS, cv=ms.LeaveOneOut(), scoring=scoring).fit(X, y)
+    want = rk.RidgeCV(ALPHAS, scoring=scoring).fit(X, y)
+    assert_allclose([got.alpha_, got.best_score_], [want.alpha_, want.best_score_])
+
+
+def test_a_splitter_sees_the_rows():
+    class BySize(ms.KFold):
+        def split(self, X, y=None, groups=None):
+            order = np.argsort(X.sum(axis=1))
+            return ((order[train], order[test]) for train, test in super().split(X))
+
+    X, y = problem(10, 30, 4, noise=3)
+    want = rk.RidgeCV(cv=list(BySize(3).split(X)), standardize=True).fit(X, y).alpha_
+    assert rk.RidgeCV(cv=BySize(3), standardize=True).fit(X, y).alpha_ == want
+    assert_allclose(rk.fit(X, y, cv=BySize(3)).alpha, want)
+
+
+def test_grouped_folds_are_cut_without_the_rows_of_zero_weight():
+    X, y = problem(11, 60, 4, noise=3)
+    groups, w = np.arange(60) // 7, (np.arange(60) > 16) * 1.0
+    want = rk.RidgeCV(cv=4).fit(X[17:], y[17:], groups=groups[17:]).alpha_
+    assert_allclose(rk.RidgeCV(cv=4).fit(X, y, w, groups=groups).alpha_, want)

@@ -276,3 +276,13 @@ def test_several_targets_are_fitted_as_if_alone():
         alone = rk.fit(X, Y[:, j])
         assert_allclose(both.to_frame("hc3").loc[f"y{j}"], alone.to_frame("hc3"), rtol=1e-6)
         assert_allclose(both.predict_interval(X)[:, j], alone.predict_interval(X))
+
+
+def test_an_exact_fit_reports_no_rounding_noise():
+    t = np.arange(100.0)
+    fit = rk.fit(np.column_stack([t, t * t]), 3 * t + 2, alpha=0)
+    assert fit.to_frame("hc3").p_value.isna().all()
+    assert fit.diagnostics().cooks_distance.isna().all()
+    assert "The fit is exact" in str(fit.summary())
+    with pytest.raises(ValueError, match="no residual degrees of freedom"):
+        rk.ridge_path(*problem(15, 6, 5)).covariance(0)

@@ -144,3 +144,14 @@ def test_noiseless_data_gets_a_safe_alpha(kernel):
     assert model.score(X + 0.002, (X[:, 0] + 0.002) ** 2) > (
         0.3 if kernel == "sigmoid" else 0.99999
     )
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_rounding_of_a_float32_kernel_is_not_fitted(seed):
+    X, y = problem(seed, 60, 6, noise=4)
+    want = rk.KernelRidgeCV(kernel="precomputed").fit(X @ X.T, y).alpha_
+    assert_allclose(
+        rk.KernelRidgeCV(kernel="precomputed").fit((X @ X.T).astype("f4"), y).alpha_,
+        want,
+        rtol=0.01,
+    )

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from datasets import problem, weights
 from numpy.testing import assert_allclose
+from oracle import refit_loo
 from sklearn import linear_model
 
 import ridgekit as rk
@@ -158,3 +159,20 @@ def test_the_classical_rules():
     path, s2 = rk.ridge_path(X, y, standardize=True), rss / 24
     assert_allclose(path.select("hkb"), 3 * s2 / (coef @ coef))
     assert_allclose(path.select("lw"), 3 * s2 * 30 / np.sum((Z @ coef) ** 2))
+
+
+@pytest.mark.parametrize("p", [25, 29, 60])
+@pytest.mark.parametrize("criterion", ["reml", "gcv"])
+def test_repeated_rows_do_not_pass_for_an_exact_fit(p, criterion):
+    X, y = problem(9, 26, p, k=14, noise=10)
+    counts = np.r_[2, 3, 2, 2, 2, 2, np.ones(20, int)]
+    twice = np.repeat(np.arange(26), counts)
+    got, want = (
+        rk.fit(X[twice], y[twice, 0], None, criterion),
+        rk.fit(X, y[:, 0], None, criterion, weights=counts),
+    )
+    assert got.alpha > 0
+    assert got.rows == len(twice)
+    assert_allclose(got.predict_interval(X + 1), want.predict_interval(X + 1), rtol=1e-6)
+    held_out = refit_loo(X[twice], y[twice], 3.0)
+    assert_allclose(-rk.RidgeCV([3.0]).fit(X[twice], y[twice]).best_score_, np.mean(held_out**2))

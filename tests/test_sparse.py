@@ -220,3 +220,9 @@ def test_nothing_is_made_dense_as_a_whole(n, levels):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < n * 2 * levels * 8 / 2
+
+
+@pytest.mark.parametrize("cv", [None, 3])
+def test_an_estimate_also_reports_a_costly_edge(cv, iterative):
+    with pytest.warns(rk.RidgeWarning, match="outside the grid"):
+        rk.RidgeCV([100, 1000], cv=cv).fit(*ratings(9, 3000, 100))

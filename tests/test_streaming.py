@@ -71,8 +71,10 @@ def test_a_bad_batch_loses_nothing_and_a_good_one_solves_nothing():
         with pytest.raises(ValueError, match="NaN|features|targets"):
             model.partial_fit(*batch)
     assert "coef_" not in vars(model.partial_fit(X[20:], y[20:]))
-    assert_allclose(model.coef_, rk.Ridge().fit(X, y).coef_)
-    assert_allclose(model.fit(X[:9], y[:9]).coef_, rk.Ridge().fit(X[:9], y[:9]).coef_)
+    assert_allclose(model.set_params(alpha=9.0).coef_, rk.Ridge().fit(X, y).coef_)
+    assert_allclose(
+        model.set_params(alpha=1.0).fit(X[:9], y[:9]).coef_, rk.Ridge().fit(X[:9], y[:9]).coef_
+    )
     with pytest.warns(rk.RidgeWarning, match="does not continue from fit"):
         model.partial_fit(X, y)
 

@@ -119,6 +119,8 @@ SAME = {
     "identifier": FRAME.assign(id=[f"h{i}" for i in FRAME.index]).to_csv(index=False),
     "empty column": CLEAN.replace("\n", ",\n"),
     "trailing separators": LINES[0] + "\n" + "".join(f"{line},\n" for line in LINES[1:]),
+    "padded title": "Target:,price,,,,\n" + CLEAN,
+    "separator after the header": CLEAN.replace("\n", ",\n", 1),
     "no target": with_line(5, "1,2,Nowhere,2020-01-01,True,"),
 }
 
@@ -147,6 +149,8 @@ def test_every_container_gives_the_same_model(tmp_path):
         pa.table(frame),
         frame.astype({"town": "category", "rooms": "Int8"}),
         frame.astype(object),
+        frame.set_index("area"),
+        pl.from_pandas(frame).cast({"town": pl.Categorical}),
     ]
     for data in files + frames:
         assert_same(rk.fit(data, "price"), want)
@@ -176,8 +180,8 @@ REFUSED = {
     ),
     "one unit": (with_cell(4, "area", "80 m2"), "'80 m2' at line 4", {"categorical": "area"}),
     "all units": (
-        styled("area", "{} ha".format).to_csv(index=False),
-        "numbers with the unit 'ha'.*line .*--categorical",
+        styled("area", "{} m2".format).to_csv(index=False),
+        "numbers with the unit 'm2'.*line .*--categorical",
         {"categorical": "area"},
     ),
     "infinity": (with_cell(6, "area", "inf"), "'inf' at line 6.*--skip-rows 6", {"skip_rows": 6}),
@@ -254,11 +258,15 @@ def test_a_message_names_the_cause_and_an_option_that_settles_it(
         (CLEAN, {"groups": "town"}, "groups, column 'town', have no value at line"),
         (CLEAN, {"features": "price"}, "is the target"),
         (CLEAN, {"alpha": 1, "cv": 3}, "not both"),
-        ('price,note\n1,a\n2,"b\n3,c\n4,d\n', {}, "Line 3 .* quote that is never closed"),
+        ('price,note\n1,a\n2,"b\n3,c\n4,d\n', {}, "Line 3 .* stray quote"),
+        ('x,g,price\n1,a,2\n2,",3\n3,",5\n4,a,6\n', {}, "Line 3 .* stray quote"),
+        ('x,price,g\n1,2,a\n3,5,"a\n4,6,b\n\n', {}, "Line 3 .* stray quote"),
+        (CLEAN + f"1,1,All,,,{FRAME.price.sum()}", {"ignore": "town"}, "totals row at line 62"),
+        (CLEAN, {"dates": "ymd"}, "dates must be one of"),
         ("price\n1\n2\n", {}, "no predictor"),
         ("price," + "x," * 100_001, {}, "past the limit of 100,000"),
     ],
-    ids=range(12),
+    ids=range(16),
 )
 def test_what_cannot_be_fitted(tmp_path, content, options, message):
     with pytest.raises(ValueError, match=message):
@@ -392,3 +400,24 @@ def test_real_files_need_only_a_target(name, target, least):
     fit = rk.fit(shared(f"data/{name}"), target)
     assert fit.rows == table(name)[target].count()
     assert fit.loo_r_squared > least
+
+
+def test_a_model_remembers_how_its_numbers_were_written(tmp_path):
+    fit = fit_text(tmp_path, "x\tprice\n1.200\t1,3\n2.400\t2,5\n3.100\t3,1\n4.500\t4,7\n")
+    assert_allclose(fit.predict(tmp_path / "houses.csv"), fit.predict({"x": [1200, 2400, 3100, 4500]}))
+
+
+def test_bins_dates_as_labels_and_a_reset_index(tmp_path):
+    frame = FRAME.assign(
+        area=pd.cut(FRAME.area, 3), sold=FRAME.sold.dt.to_period("Y").dt.start_time
+    ).reset_index()
+    frame.loc[4, "price"] = np.nan
+    fit = rk.fit(frame, "price", categorical="sold")
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    assert "index" not in fit.feature_names
+    assert_allclose(fit.predict(tmp_path / "a.csv"), fit.predict(frame))
+
+
+def test_text_may_span_lines(tmp_path):
+    frame = FRAME.replace({"town": {"Bath": "1 High St,\nBath, Somerset\nUK"}})
+    assert_same(fit_text(tmp_path, frame.to_csv(index=False)), rk.fit(frame, "price"))

@@ -56,7 +56,8 @@ def host(array: Array) -> Array:
     if not on_device(array):
         return array
     if hasattr(array, "detach"):
-        return array.detach().cpu().numpy()
+        # NumPy has no bfloat16.
+        return (array.float() if "bfloat" in str(array.dtype) else array).detach().cpu().numpy()
     return np.from_dlpack(array, device="cpu")
 
 

@@ -226,6 +226,5 @@ def predict(
         matched = predictor.match(files, reading, keep)
         stream = io.TextIOWrapper(raw, "utf-8", newline="")
         stack.callback(stream.detach)
-        notes = [note for sheet in matched.table.sheets for note in sheet.notes]
-        for note in notes + output.write_predictions(predictor, matched, stream):
+        for note in matched.notes + output.write_predictions(predictor, matched, stream):
             _note(note)

@@ -92,9 +92,8 @@ def fit(
     folds = None if cv is None else Folds(*folds_of(inputs, cv))
     result = analyse(inputs, _choose(inputs.problem, alphas, criterion, folds), options)
     assert result.training is not None
-    result.training = replace(
-        result.training, files=[path.absolute() for path in paths_in(data)], folds=folds
-    )
+    result.training = replace(result.training, folds=folds)
+    result.files = [path.absolute() for path in paths_in(data)]
     for response in result.responses:
         if response.choice.method not in ("given", "cv") and (note := response.dependence()):
             warn(note)

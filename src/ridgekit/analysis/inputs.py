@@ -11,7 +11,7 @@ from ridgekit.arrays import Array, host, is_dask
 from ridgekit.linalg.partitions import merge_present, partitioned
 from ridgekit.linalg.penalty import Penalty
 from ridgekit.linalg.problem import Problem
-from ridgekit.linalg.route import MOST_TO_FACTORISE
+from ridgekit.linalg.route import MOST_TO_FACTORISE, decompose
 from ridgekit.linalg.rows import Rows, stack_rows
 from ridgekit.memory import require_memory
 from ridgekit.tables import plan as planning
@@ -154,9 +154,6 @@ def _from_array(X: Array, given: dict[str, Any], standardize: bool) -> Inputs | 
         return None
     n, p = X.shape
     y = validation.as_targets(given["target"], n, "target")
-    with np.errstate(all="ignore"):
-        if np.isnan((np.ones(n, X.dtype) @ X).sum() + y.sum()):
-            return None
     names = array_names(p)
     roles = _roles(given | {"target": "y", "weights": None, "groups": None}).spelt(
         Header([*names, "y"], "The array", limit=None)
@@ -166,6 +163,14 @@ def _from_array(X: Array, given: dict[str, Any], standardize: bool) -> Inputs | 
     encoder = Encoder(tuple(Column(name, "number") for name in roles.features or ()))
     weights = validation.as_weights(given["weights"], n, "weights")
     rows = Rows.of(X, y, weights, standardize=standardize, penalty=_penalty(encoder, roles))
+    try:
+        # The fit needs this pass anyway, and it finds any NaN.
+        decompose(rows, np.inf)
+    except ValueError:
+        with np.errstate(all="ignore"):
+            if np.isnan(X.sum() + y.sum()):
+                return None
+        raise
     used = np.ones(n, dtype=bool) if weights is None else weights > 0
     groups = None if given["groups"] is None else validation.as_groups(given["groups"], n)[used]
     notes = [f"Left out {n - rows.n:,} row(s) with zero weight."] * (rows.n < n)

@@ -73,11 +73,16 @@ def write_predictions(predictor: Predictor, matched: matching.Matched, stream: T
         encoded = matched.encode(batch)
         surprises += encoded.surprises
         values = predictor.values(encoded).reshape(len(batch), len(names)).T.tolist()
-        kept = (
-            map(_inert, column.cast(pa.string()).to_pylist()) for column in batch.carried.values()
-        )
+        kept = (map(_inert, _as_text(column)) for column in batch.carried.values())
         writer.writerows(zip(*kept, *values, strict=True))
     return matching.describe(surprises)
+
+
+def _as_text(column: Any) -> list[str | None]:
+    try:
+        return column.cast(pa.string()).to_pylist()
+    except pa.ArrowException:
+        return [None if value is None else str(value) for value in column.to_pylist()]
 
 
 def _inert(text: str | None) -> str:

@@ -37,7 +37,7 @@ class Picture(NamedTuple):
 
 
 def write_report(fit: Fit, file: Path, errors: str, level: float) -> None:
-    files = fit.training.files if fit.training else []
+    files = fit.files
     require_writable(file, files)
     summary = fit.summary(errors, level, max_terms=None)
     targets = []
@@ -54,7 +54,7 @@ def write_report(fit: Fit, file: Path, errors: str, level: float) -> None:
             with suppress(Undefined):
                 pictures.append(_picture(partial(plot, fit, target=j), caption, (5.8, 3.7)))
         targets.append((section, effects, pictures))
-    source = f" of {', '.join(path.name for path in files)}" * bool(files)
+    source = f" of {', '.join(path.name for path in files)}" * bool(files and fit.training)
     predictors, columns = len(fit.encoder.columns), fit.encoder.width
     used = f"Used {fit.rows:,} rows{source}. {predictors:,} predictors make {columns:,} columns."
     title = f"Ridge regression of {', '.join(fit.targets)}"

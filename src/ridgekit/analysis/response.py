@@ -51,7 +51,7 @@ class Quality(NamedTuple):
         total = spectrum.rss[0] + (spectrum.all_z**2).sum()
         is_undefined = not (spectrum.spare or alpha)
         return cls(
-            spectrum.n,
+            spectrum.n + spectrum.repeats,
             spectrum.free,
             float(criteria.df(spectrum, alphas)[0]),
             np.nan if is_undefined else float(noise.variance[0, 0]),
@@ -166,7 +166,7 @@ class Response:
         self, variance: Array, df: float, level: float, width: Array | None = None
     ) -> Limits:
         """Form t intervals. `width` is the variance that they use, if it is not `variance`."""
-        shown = self._shown()
+        shown = self._shown() & (self.quality.noise_variance != 0)
         error, scale = (
             np.where(shown & np.isfinite(v) & (v > 0), np.sqrt(v), np.nan)
             for v in (variance, variance if width is None else width)
@@ -196,7 +196,7 @@ class Response:
     @np.errstate(divide="ignore", invalid="ignore")
     def cooks_distance(self, rows: diagnostics.RowStatistics) -> Array:
         quality = self.quality
-        return rows.pull / (quality.noise_variance * (quality.df + quality.free))
+        return rows.pull / ((quality.noise_variance or np.nan) * (quality.df + quality.free))
 
     def half_width(self, X: Array, level: float, weights: Array, extra: Array) -> Array:
         """Return half the normal prediction interval. `extra` is each row's added variance."""

@@ -37,7 +37,6 @@ class Training:
     used: Array | None
     groups: Array | None
     unit: str
-    files: list[Path] = field(default_factory=list)
     folds: Folds | None = None
 
 
@@ -59,6 +58,7 @@ class Fit:
     array_width: int | None
     dtype: str
     training: Training | None = None
+    files: list[Path] = field(default_factory=list)
 
     def __repr__(self) -> str:
         alphas = ", ".join(f"{response.choice.alpha:.4g}" for response in self.responses)

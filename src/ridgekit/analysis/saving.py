@@ -62,12 +62,13 @@ def save(fit: Fit, file: Path, covariance: bool | int) -> None:
         rank = spectra[0].rank if covariance is True else min(covariance, spectra[0].rank)
         model["covariance"] = {
             "truncated": responses[0].is_truncated or bool(rank < spectra[0].rank),
+            "observations": spectra[0].n,
             "weight": spectra[0].centre.weight,
             "penalised": spectra[0].nullity + spectra[0].rank,
         }
         arrays |= _covariance_arrays([spectrum.leading(rank) for spectrum in spectra])
     with (
-        writing(file, fit.training.files if fit.training else ()) as stream,
+        writing(file, fit.files if fit.training else ()) as stream,
         zipfile.ZipFile(stream, "w") as archive,
     ):
         archive.writestr("model.json", json.dumps(_spelt_out(model), indent=1, allow_nan=False))
@@ -114,6 +115,7 @@ def load(file: str | os.PathLike[str]) -> Fit:
                     raise ValueError(f"its format is {model['format']!r}")
                 if model["version"] <= VERSION:
                     return _fit(
+                        Path(file).absolute(),
                         model,
                         {
                             Path(name).stem: _array(archive, name)
@@ -137,7 +139,7 @@ def _array(archive: zipfile.ZipFile, name: str) -> Array:
     return array
 
 
-def _fit(model: dict[str, Any], arrays: dict[str, Array]) -> Fit:
+def _fit(file: Path, model: dict[str, Any], arrays: dict[str, Array]) -> Fit:
     encoder = Encoder(tuple(Column(**c | {"levels": tuple(c["levels"])}) for c in model["columns"]))
     if arrays["coef"].shape != (len(model["targets"]), encoder.width) or arrays["spread"].shape != (
         encoder.width,
@@ -169,7 +171,7 @@ def _fit(model: dict[str, Any], arrays: dict[str, Array]) -> Fit:
         ]
     settings = {name: model[name] for name in _SETTINGS}
     settings["missing"] = tuple(model["missing"])
-    return Fit(responses, encoder, arrays["spread"], **settings)
+    return Fit(responses, encoder, arrays["spread"], **settings, files=[file])
 
 
 def _spectrum(covariance: dict[str, Any], arrays: dict[str, Array], quality: Quality) -> Spectrum:
@@ -181,7 +183,18 @@ def _spectrum(covariance: dict[str, Any], arrays: dict[str, Array], quality: Qua
         )
     d, z, rss, V, scale = (arrays[name] for name in ("d", "z", "rss", "V", "scale"))
     spectrum = Spectrum(
-        d, z, rss, V, None, centre, scale, quality.rows, quality.free, "saved", 0.0, reduction
+        d,
+        z,
+        rss,
+        V,
+        None,
+        centre,
+        scale,
+        covariance["observations"],
+        quality.free,
+        "saved",
+        0.0,
+        reduction,
     )
     if spectrum.whitened.shape[0] != arrays["coef"].shape[1]:
         raise ValueError("its covariance does not match its columns")

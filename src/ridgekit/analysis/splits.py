@@ -34,7 +34,10 @@ def folds_of(inputs: Inputs, cv: Any) -> tuple[Rows, list[Split]]:
         return rows, _splits(_balanced(np.bincount(inputs.groups), int(cv))[inputs.groups])
     if hasattr(cv, "split") and not isinstance(cv, str):
         y = rows.y()[:, 0] if rows.k == 1 else rows.y()
-        return rows, as_splits(cv.split(np.zeros((n, 1)), y, inputs.groups), np.ones(n, dtype=bool))
+        return rows, as_splits(
+            cv.split(rows.X if rows.index is None else rows.X[rows.index], y, inputs.groups),
+            np.ones(n, dtype=bool),
+        )
     if isinstance(cv, str) or not hasattr(cv, "__iter__"):
         raise ValueError(
             f"cv must be a number of folds, a splitter or a list of splits, not {cv!r}."

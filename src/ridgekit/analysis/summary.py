@@ -28,6 +28,7 @@ _INTERVALS = {
     "hc3": "confidence intervals, from HC3 errors",
     "cluster": "confidence intervals, from errors clustered by group",
 }
+_JOINERS = "\u200c\u200d"
 _WIDTH, _LONGEST_NAME = 96, 40
 
 
@@ -63,7 +64,9 @@ class Summary:
 def printable(text: str) -> str:
     """Show control characters as escapes, so that a name cannot steer the terminal."""
     return "".join(
-        ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cf", "Cs", "Zl", "Zp") else c
+        ascii(c)[1:-1]
+        if unicodedata.category(c) in ("Cc", "Cf", "Cs", "Zl", "Zp") and c not in _JOINERS
+        else c
         for c in text
     )
 
@@ -147,11 +150,12 @@ def _facts(fit: Fit, response: Response) -> list[tuple[str, str]]:
     choice, quality = response.choice, response.quality
     how = f"chosen by {METHODS[choice.method]}" if response.is_chosen else "as given"
     estimate = ", a randomised estimate" * choice.is_estimate
+    how += estimate * response.is_chosen
     scale = "standardised" if fit.standardize else "raw"
     before, after = (number(value, 3) for value in quality.condition)
     facts = {
         "rows, columns": f"{quality.rows:,}, {fit.encoder.width:,}",
-        "alpha": f"{number(choice.alpha)}, {how}{estimate * response.is_chosen}, on {scale} columns",
+        "alpha": f"{number(choice.alpha)}, {how}, on {scale} columns",
         "degrees of freedom": f"{number(quality.df)}, and {quality.free} unpenalised{estimate}",
         "noise sd": number(quality.noise_variance**0.5) or "undefined",
         "condition number": before and f"{before} without the penalty, {after} with it",
@@ -185,6 +189,8 @@ def _interval_notes(
         return [f"There are no standard errors, since the model {why}."]
     if reason := response.withheld():
         return [reason]
+    if response.quality.noise_variance == 0:
+        return ["The fit is exact, so there are no standard errors, intervals or p-values."]
     alpha = response.choice.alpha
     kind = (
         "confidence intervals, as in least squares"
@@ -205,7 +211,7 @@ def _interval_notes(
         )
     if blank := int(np.isnan(columns["lower"]).sum()):
         notes.append(
-            f"{blank:,} term(s) have no interval: the column is constant, "
-            "the data cannot tell it from others, or the fit is exact."
+            f"{blank:,} term(s) have no interval: the column is constant, or "
+            "the data cannot tell it from others."
         )
     return notes

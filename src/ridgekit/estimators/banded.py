@@ -98,7 +98,11 @@ class BandedRidgeCV(MultiOutputMixin, Regressor, RegressorMixin, Routing, Linear
             selection.require_rows(problem)
             self.bands_, self._band_of = self._labels(problem.p)
             for_splitter, _ = self._route(sample_weight, params)
-            folds = None if self.cv is None else self._splits(problem, X, y, for_splitter)
+            folds = (
+                None
+                if self.cv is None
+                else self._splits(problem, X, y, sample_weight, for_splitter)
+            )
             alphas, scores, solution = self._learn(problem, folds)
             scores = -scores if folds is None else 1 - scores
             self.alphas_: Array = alphas if problem.k > 1 else alphas[0]

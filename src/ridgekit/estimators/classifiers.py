@@ -27,7 +27,7 @@ class Labeller:
     is_multilabel: bool
 
     @classmethod
-    def fit(cls, y: Any) -> tuple["Labeller", Array, Array]:
+    def fit(cls, y: Any, weights: Any) -> tuple["Labeller", Array, Array]:
         """Return the labeller, the labels as an array, and their columns."""
         if y is None:
             raise ValueError("Fitting requires y to be passed, but the target y is None.")
@@ -46,7 +46,9 @@ class Labeller:
                 f"Unknown label type: {kind}. y must hold class labels, or a 0/1 column for each."
             )
         y = y if y.ndim == 1 else column_or_1d(y, warn=True)
-        classes, codes = np.unique(y, return_inverse=True)
+        weights = validation.as_weights(weights, len(y))
+        classes = np.unique(y if weights is None else y[weights > 0])
+        codes = np.searchsorted(classes, y)
         columns = np.arange(len(classes)) if len(classes) > 2 else np.array([1])
         return (
             cls(classes, False),
@@ -77,7 +79,7 @@ class _Classifier(ClassifierMixin, LinearModel):
         """Return the problem, the labels, and the weights with the classes' own included."""
         if not (self.class_weight is None or isinstance(self.class_weight, dict | list)):
             validation.require_choice(self.class_weight, "class_weight", (None, "balanced"))
-        self._labeller, labels, columns = Labeller.fit(y)
+        self._labeller, labels, columns = Labeller.fit(y, sample_weight)
         self.classes_ = self._labeller.classes
         weights = validation.as_weights(sample_weight, len(labels))
         if self.class_weight:

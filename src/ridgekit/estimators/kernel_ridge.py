@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from ridgekit import validation
-from ridgekit.arrays import Array, host, is_dask, is_single, like, namespace, take
+from ridgekit.arrays import EPS, SINGLE_EPS, Array, host, is_dask, is_single, like, namespace, take
 from ridgekit.estimators.base import Estimator, Regressor, Transaction, in_precision, read_matrix
 from ridgekit.estimators.kernels import Kernel
 from ridgekit.estimators.tuning import Tuned
@@ -66,7 +66,10 @@ class _KernelModel(MultiOutputMixin, Regressor, RegressorMixin, Estimator):
             corner = host(take(take(K, sample), sample, 1))
             if np.abs(corner - corner.T).max() > 1e-4 * np.abs(corner).max():
                 raise ValueError("The kernel matrix must be symmetric.")
-        return KernelRows(K, rows.Y, rows.weights, rows.index, fit_intercept=rows.fit_intercept)
+        rounding = SINGLE_EPS if self.kernel == "precomputed" and is_single(rows.X) else EPS
+        return KernelRows(
+            K, rows.Y, rows.weights, rows.index, rounding=rounding, fit_intercept=rows.fit_intercept
+        )
 
     def _store(self, rows: Rows, fits: list[tuple[Kernel, Array, Solution]]) -> None:
         """Keep each kernel, the targets that use it, and their solution."""

@@ -126,14 +126,33 @@ class Scoring:
 
         return _in_pieces(score, rows)
 
+    def _is_blind(self, rows: Rows) -> bool:
+        """Tell whether the scorer gives one row the same score, right or wrong."""
+        firsts = np.unique(host(rows.y())[:, 0], return_index=True)[1][:2]
+        for row in firsts[:, None]:
+            y = host(rows.y(row)).astype(np.float64)[:, None, :]
+            with warnings.catch_warnings(action="ignore"):
+                right, wrong = self._of_residuals(
+                    rows,
+                    row,
+                    np.hstack([0 * y, 2 * y + (y == 0) if self.labeller else -1 - abs(y)]),
+                )
+            if (right != wrong).any() and not np.isnan(right).any():
+                return False
+        return True
+
     def of_folds(self, folds: Folds) -> Score:
         """Average the folds' scores. Where one is undefined, score the pooled predictions."""
 
+        start = np.full(
+            1, np.nan if max(map(len, folds.tests)) == 1 and self._is_blind(folds.rows) else 0.0
+        )
+
         def score(alphas: Array) -> Array:
-            residuals, total = list(folds.residuals(alphas)), np.zeros(1)
+            residuals, total = list(folds.residuals(alphas)), start
             for test, some in zip(folds.tests, residuals, strict=True):
-                if np.isnan(total := total + self._of_residuals(folds.rows, test, some)).all():
-                    break
+                if not np.isnan(total).all():
+                    total = total + self._of_residuals(folds.rows, test, some)
             if (undefined := np.isnan(total).all(axis=0)).any():
                 pooled = self._of_residuals(
                     folds.rows, np.concatenate(folds.tests), np.concatenate(residuals)
@@ -154,17 +173,17 @@ class Scoring:
                 numbers = folds.rows.numbers(test)
                 held_out = _safe_indexing(X, numbers)
                 for i, alpha in enumerate(alphas):
-                    coef = host(fold.spectrum.coef(alphas[i : i + 1]))
-                    intercept = host(
-                        fold.spectrum.centre.intercept(fold.spectrum.coef(alphas[i : i + 1]))
-                    )
+                    coef = fold.spectrum.coef(alphas[i : i + 1])
+                    coef, intercept = host(coef), host(fold.spectrum.centre.intercept(coef))
                     for j in range(total.shape[1]):
                         part = slice(j, j + 1) if self.per_target else slice(None)
                         model = model_of(float(alpha), coef[:, part], intercept[part])
                         total[i, j] += self._call(
                             model, held_out, numbers, j if self.per_target else None
                         )
-            return total / len(folds.tests)
+            return (
+                self.of_folds(folds)(alphas) if np.isnan(total).all() else total / len(folds.tests)
+            )
 
         return score
 

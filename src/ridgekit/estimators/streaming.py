@@ -1,5 +1,6 @@
 """`partial_fit`: batches are compressed as they come, and solved for only when asked."""
 
+from copy import copy
 from dataclasses import replace
 from typing import Any, Self
 
@@ -49,6 +50,7 @@ class Streaming(LinearRegressor):
             if rows.n:
                 batch = Compressed.of(rows)
                 self._stream = self._stream.merge(batch) if self._stream else batch
+            self._stream_params = self.get_params(deep=False)
             for name in _FITTED:
                 self.__dict__.pop(name, None)
         return self
@@ -58,11 +60,16 @@ class Streaming(LinearRegressor):
         if name in _FITTED and "_stream" in state and "solver_" not in state:
             if (stream := self._stream) is None:
                 raise ValueError("Every row so far has weight zero, so there is no model yet.")
-            if not self.fit_intercept:
+            # The model is that of the last batch's parameters, whenever it is asked for.
+            model = copy(self).set_params(**self._stream_params)
+            if not model.fit_intercept:
                 stream = stream.about(
                     np.zeros_like(stream.x_origin), np.zeros_like(stream.y_origin)
                 )
-            solution = self._solve(replace(stream.rows(), **self._options(self.n_features_in_)))
+            solution = model._solve(replace(stream.rows(), **model._options(self.n_features_in_)))
             intercept = solution.intercept + (stream.y_origin - stream.x_origin @ solution.coef)
-            self._store(solution._replace(intercept=intercept))
+            model._store(solution._replace(intercept=intercept))
+            self.__dict__.update(
+                {key: value for key, value in vars(model).items() if key in _FITTED}
+            )
         return object.__getattribute__(self, name)

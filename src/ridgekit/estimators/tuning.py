@@ -10,11 +10,11 @@ import numpy as np
 import sklearn
 from sklearn.base import is_classifier
 from sklearn.metrics import get_scorer
-from sklearn.model_selection import LeaveOneOut, check_cv
+from sklearn.model_selection import GroupKFold, LeaveOneOut, StratifiedGroupKFold, check_cv
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
 from ridgekit import validation
-from ridgekit.arrays import Array, host, is_dask
+from ridgekit.arrays import Array, host, is_dask, on_device
 from ridgekit.estimators.base import Estimator
 from ridgekit.estimators.scoring import FROM_SQUARED_ERRORS, Scoring
 from ridgekit.exceptions import Undefined
@@ -78,41 +78,38 @@ class Routing(Estimator):
         return params, given
 
     def _splits(
-        self, problem: Problem, X: Any, y: Any, params: dict[str, Any]
+        self, problem: Problem, X: Any, y: Any, weights: Any, params: dict[str, Any]
     ) -> tuple[Rows, list[Split]]:
         """Return rows in memory that stand for the problem, and their splits."""
-        if isinstance(self.cv, LeaveOneOut) and isinstance(problem, Rows) and problem.n > 1:
+        cv, classifier = self.cv, is_classifier(self)
+        if isinstance(cv, LeaveOneOut) and isinstance(problem, Rows) and problem.n > 1:
             return problem, single_rows(problem.n)
-        cv, groups = self.cv, params.get("groups")
-        if groups is not None and isinstance(cv, numbers.Integral):
-            grouped = (
-                sklearn.model_selection.StratifiedGroupKFold
-                if is_classifier(self)
-                else sklearn.model_selection.GroupKFold
-            )
-            cv = grouped(cv)
+        used = (
+            np.ones(problem.n, dtype=bool)
+            if np.ndim(weights) == 0
+            else np.asarray(host(weights)) > 0
+        )
         params = {
-            name: np.asarray(host(value)) if value is not None else None
-            for name, value in params.items()
+            name: np.asarray(host(value)) for name, value in params.items() if value is not None
         }
-        if not isinstance(problem, Rows):
-            total = len(X)
-            y = None if is_dask(y) else y
-            pairs = check_cv(cv, y, classifier=is_classifier(self)).split(
-                np.empty((total, 0)), y, **params
-            )
-            return compressed_splits(problem, as_splits(pairs, np.ones(total, dtype=bool)), total)
-        y, used = host(y), np.zeros(problem.X.shape[0], dtype=bool)
-        used[problem.numbers(slice(None))] = True
-        splitter = check_cv(cv, y, classifier=is_classifier(self))
-        if used.all() or not isinstance(cv, numbers.Integral):
-            return problem, as_splits(
-                splitter.split(X if hasattr(X, "iloc") else np.empty((len(used), 0)), y, **params),
-                used,
-            )
-        # Folds are cut among the rows in use, as if the others had been dropped.
-        return problem, as_splits(
-            splitter.split(np.empty((problem.n, 0)), np.asarray(y)[used]), used[used]
+        X = np.empty((len(used), 0)) if is_dask(X) or on_device(X) else X
+        y, among = None if is_dask(y) else host(y), np.arange(len(used))
+        if isinstance(cv, numbers.Integral):
+            # Folds are cut among the rows in use, as if the others had been dropped.
+            among = np.flatnonzero(used)
+            X, y = np.empty((len(among), 0)), np.asarray(y)[among] if classifier else None
+            if "groups" in params:
+                validation.require_length(params["groups"], "groups", len(used))
+                cv, params = (
+                    (StratifiedGroupKFold if classifier else GroupKFold)(cv),
+                    {"groups": params["groups"][among]},
+                )
+        pairs = check_cv(cv, y, classifier=classifier).split(X, y, **params)
+        splits = as_splits(pairs, used[among])
+        return (
+            (problem, splits)
+            if isinstance(problem, Rows)
+            else compressed_splits(problem, splits, used)
         )
 
 
@@ -162,7 +159,7 @@ class Tuner:
             assert self.scoring is not None
             score, perfect = (self.models or self.scoring.of_folds)(sets[0]), 0.0
         best = minimize_over(sets, score, self.alphas)
-        if self.alphas is not None and not (self.models or is_iterative(parts[0])):
+        if self.alphas is not None:
             edges.check(
                 self.alphas,
                 best,
@@ -226,7 +223,7 @@ class Tuned(Routing):
             weights = validation.as_weights(weights, problem.X.shape[0])
         for_splitter, for_scorer = self._route(weights, params)
         if self.cv is not None:
-            rows, tuner.splits = self._splits(problem, X, y, for_splitter)
+            rows, tuner.splits = self._splits(problem, X, y, weights, for_splitter)
             tuner.stand_in = None if rows is problem else rows
             as_fitted = (
                 len(for_scorer) == (weights is not None)
@@ -239,7 +236,7 @@ class Tuned(Routing):
         if out_of_reach and (needs_predictions or self.store_cv_results):
             raise Undefined(
                 "This scorer, like store_cv_results, needs every held-out prediction. "
-                "On a cluster use R² or a squared error. On very large sparse data, pass cv=5."
+                "On a cluster use neither, nor a classifier's cv. On huge sparse data pass cv=5."
             )
         if needs_predictions:
             is_accuracy = bool(labeller) and self.scoring in (None, "accuracy")

@@ -20,7 +20,12 @@ _FLOOR = 1e-12
 
 @dataclass(eq=False)
 class KernelRows(Rows):
-    """Rows whose X is their kernel matrix, in float64. Columns go with rows when some are taken."""
+    """Rows whose X is their kernel matrix, in float64. Columns go with rows when some are taken.
+
+    `rounding` is the relative error of its entries.
+    """
+
+    rounding: float = EPS
 
     @property
     def is_wide(self) -> bool:
@@ -74,7 +79,11 @@ def kernel_spectrum(rows: KernelRows) -> Spectrum:
     values = xp.where(abs(values) > least, values, least)
     d, z, U = xp.sign(values) * xp.sqrt(abs(values)), U.T @ y, contrasts.expand(U)
     left = LeftVectors(U, xp.broadcast_to(zeros(1, K), (rows.n, rows.k)), zeros(rows.n, K))
-    floor = max(_FLOOR * size - float(values[-1]), 0.0) if values.shape[0] else 0.0
+    floor = (
+        max(max(_FLOOR, 10 * rows.rounding) * size - float(values[-1]), 0.0)
+        if values.shape[0]
+        else 0.0
+    )
     right, scale = rows.spread(U * rows.root_weights()[:, None] / d), zeros(rows.p, K) + 1
     free = int(rows.fit_intercept)
     return Spectrum(

@@ -8,6 +8,7 @@ from ridgekit.arrays import EPS, Array, host, like, on_device
 from ridgekit.linalg import tall, wide
 from ridgekit.linalg.cholesky import probes
 from ridgekit.linalg.cross_products import cross_products
+from ridgekit.linalg.degenerate import checked
 from ridgekit.linalg.generalised import generalise
 from ridgekit.linalg.iterative import Limits, solve_iteratively
 from ridgekit.linalg.kernel import KernelRows, kernel_spectrum, solve_kernel
@@ -61,7 +62,8 @@ def standard_spectrum(rows: Any, least_alpha: float = 0.0) -> Spectrum:
     if "spectrum" not in rows.cache:
         _require_room(rows, 6)
         fast = kernel_spectrum if isinstance(rows, KernelRows) else routes.fast_spectrum
-        rows.cache["spectrum"] = fast(rows)
+        found = fast(rows)
+        rows.cache["spectrum"] = found and checked(rows, found)
     spectrum: Spectrum | None = rows.cache["spectrum"]
     if spectrum is not None and spectrum.accuracy.serves(least_alpha):
         return spectrum
@@ -72,7 +74,7 @@ def standard_spectrum(rows: Any, least_alpha: float = 0.0) -> Spectrum:
         spectrum = routes.careful_spectrum(rows.to_host()).moved(lambda array: like(array, rows.X))
     else:
         spectrum = routes.careful_spectrum(rows)
-    rows.cache["spectrum"] = spectrum
+    rows.cache["spectrum"] = spectrum = checked(rows, spectrum)
     return spectrum
 
 

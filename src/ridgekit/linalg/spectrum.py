@@ -106,11 +106,12 @@ class Spectrum:
         right: V, (p, r). A constant column's row is exactly zero.
         left: All the rows of U, if the route produced them.
         scale: (p,).
-        n: The number of rows.
+        n: The number of observations.
         free: The number of unpenalised parameters.
         route: How it was computed.
         noise: The absolute error in d², or 0 if every d is as accurate as the data allow.
         reduction: Set under a generalised penalty. V is then in the reduced coordinates.
+        repeats: Rows left out of n, because they only repeat others and would pass for an exact fit.
         floor: The least alpha that a search may consider.
         density: Set when this is an estimate. d, z and V then serve only these targets' fits.
     """
@@ -127,6 +128,7 @@ class Spectrum:
     route: str
     noise: float = 0.0
     reduction: Reduction | None = None
+    repeats: int = 0
     floor: float = 0.0
     density: Density | None = None
 
@@ -140,6 +142,11 @@ class Spectrum:
         if self.density is not None:
             return max(self.n - self.free - float(self.density.counts.sum()), 1e-9)
         return self.n - self.free - self.rank
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether U and the free parameters span every row, so that each has leverage 1 at alpha = 0."""
+        return not (self.spare or self.repeats)
 
     @property
     def is_estimate(self) -> bool:

@@ -77,15 +77,12 @@ def fitted(rows: Rows, coef: Array, intercept: Array) -> Array:
     return predict(rows.X, coef, intercept, check=False)[rows.numbers(slice(None))]
 
 
-def autocorrelation(
-    problem: Problem, spectrum: Spectrum | None, alphas: Array, fit: Solution
-) -> Array:
+def autocorrelation(problem: Problem, spectrum: Spectrum, alphas: Array, fit: Solution) -> Array:
     """Return the lag-one autocorrelation of each target's weighted residuals, in row order."""
 
     def sums(rows: Rows) -> _Lagged:
-        if spectrum is not None and not spectrum.spare:
+        if spectrum.is_complete and spectrum.left is not None:
             # The residuals of an interpolating fit vanish, but keep their direction.
-            assert spectrum.left is not None
             e = spectrum.left.U @ (relative_removed(spectrum.d, alphas) * spectrum.z)
         else:
             e = (rows.y() - fitted(rows, fit.coef, fit.intercept)) * rows.root_weights()[:, None]

@@ -112,7 +112,10 @@ class Folds:
             rows = rotated(rows, whole)
         splits = ((self._train(number), test) for number, test in enumerate(self.tests))
         if rows.is_wide or is_iterative(rows):
-            return (rows.split(*split) for split in splits)
+            pairs = (rows.split(*split) for split in splits)
+            # Their sketches can then be extended, not begun again.
+            self._given = list(pairs) if is_iterative(rows) else None
+            return self._given or pairs
         return with_shared_products(rows, splits)
 
     def _decompose(self, rows: Rows) -> Spectrum:

@@ -23,7 +23,7 @@ def held_out_errors(rows: Rows, spectrum: Spectrum, members: Array, alphas: Arra
 
     Return None if that would not be accurate.
     """
-    if not spectrum.spare and spectrum.left is not None:
+    if spectrum.is_complete and spectrum.left is not None:
         U = spectrum.left.U[members]
         weighted = U * relative_removed(spectrum.d, alphas).T[:, None, :]
         return _solve(weighted @ U.T, weighted @ spectrum.z, relative=True)

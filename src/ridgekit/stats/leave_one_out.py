@@ -70,6 +70,8 @@ class HeldOut:
 
     def leverage(self) -> Array:
         """Return h, with shape (b, m)."""
+        if self.spectrum.left is None:
+            return np.clip(1 - host(self.complement), 0, 1)
         return _leverage(self.left, removed(self.spectrum.d, self.alphas))
 
     def errors(self, alphas: slice = slice(None)) -> Array:

@@ -14,8 +14,8 @@ from ridgekit.linalg.leverage import left_blocks
 from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.spectrum import Spectrum
 from ridgekit.linalg.threads import blocks, map_spans
-from ridgekit.stats import criteria
 from ridgekit.stats.leave_one_out import NEAR_ONE
+from ridgekit.stats.shrinkage import relative_removed, removed
 
 _LEAST_TARGETS = 12
 _BLOCK_ELEMENTS = 2**20
@@ -44,14 +44,14 @@ class ManyTargets:
             xp.concat([left.U for left in lefts]),
             xp.concat([left.complement for left in lefts]),
         )
-        least = complement if spectrum.spare else column_dots(U.T, U.T)
+        least = column_dots(U.T, U.T) if spectrum.is_complete else complement
         if not insist and float(xp.min(least)) < NEAR_ONE:
             return None
         return cls(spectrum, U, complement, xp.concat([left.residuals.T for left in lefts], axis=1))
 
     def _weights(self, alphas: Array) -> tuple[Array, Array]:
         """Return S and 1/(1 - h)², each with one row per alpha."""
-        S = criteria.shares(self.spectrum)(self.spectrum.d, alphas).T
+        S = (relative_removed if self.spectrum.is_complete else removed)(self.spectrum.d, alphas).T
         return S, 1 / (S @ (self.U * self.U).T + self.complement) ** 2
 
     def _squares(self, S: Array, places: Array, targets: Array) -> Array:

@@ -112,7 +112,7 @@ class RidgePath:
     @property
     def explained_variance(self) -> Array:
         """The variance of the scaled design along each direction, d²/(n - 1)."""
-        return self.singular_values**2 / max(self._spectrum.n - 1, 1)
+        return (self._exact.d**2 / max(self.problem.n - 1, 1)).astype(self._dtype)
 
     def coef(self, alpha: Any) -> Array:
         """Return the coefficients in the original units, with shape (p,) or (k, p)."""
@@ -229,7 +229,9 @@ class RidgePath:
                 result[i, j] = sum(
                     b[:, 1:].T @ b[:, 1:] for b in Deletion(rows, spectra[j], one[0]).row_changes()
                 )
-            elif given is None and kind == "sampling" and not (one[0] or spectra[j].spare):
+            elif given is None and not (
+                one[0] or spectra[j].spare or (kind == "posterior" and spectra[j].nullity)
+            ):
                 raise Undefined(
                     "At alpha = 0 no residual degrees of freedom are left. Give noise_variance."
                 )

@@ -78,7 +78,7 @@ def select(
     best = goal.minimum(alphas, hint)
     while (better := goal.accurate_at(float(best.alpha.min()))) is not goal:
         goal, best = better, better.minimum(alphas, hint)
-    if alphas is not None and is_users_grid and not goal.spectra[0].is_estimate:
+    if alphas is not None and is_users_grid:
         edges.check(alphas, best, goal.gains)
     return best
 

@@ -41,10 +41,10 @@ def stack_cells(problem: Problem, cells: Cells) -> tuple[Rows, Array]:
 
 
 def compressed_splits(
-    problem: Problem, splits: list[Split], total: int
+    problem: Problem, splits: list[Split], used: Array
 ) -> tuple[Rows, list[Split]]:
-    """Stand in for splits of `total` rows, by cells of rows that are in or out together."""
-    cells = np.zeros(total, dtype=np.intp)
+    """Stand in for splits of the `used` rows, by cells of rows that are in or out together."""
+    cells = np.zeros(problem.n, dtype=np.intp)
     for subset in (subset for split in splits for subset in split):
         finer = 2 * cells
         finer[subset] += 1
@@ -54,9 +54,10 @@ def compressed_splits(
                 f"On a cluster, cv must cut the rows into at most {MOST_CELLS} sets, with no row "
                 "repeated, as k-fold and time-ordered splits do."
             )
-    count, cells = int(cells.max()) + 1, cells.astype(np.uint8)
+    count, by_row = int(cells.max()) + 1, np.zeros(len(used), dtype=np.uint8)
+    by_row[used] = cells
     done = problem.fold(
-        lambda part: compress_cells(part, cells[part.names(np.arange(part.n))], count), merge_cells
+        lambda part: compress_cells(part, by_row[part.names(np.arange(part.n))], count), merge_cells
     )
     rows, labels = stack_cells(problem, done)
     pairs = [

@@ -66,6 +66,7 @@ class Text:
     def labels(self) -> list[str]:
         """Return the words as category labels: 20.0 is 20, and accents have one form."""
         words = pc.replace_substring_regex(self.words, r"^(-?\d+)\.0+$", r"\1")
+        words = pc.replace_substring_regex(words, r"^(\d{4}-\d\d-\d\d)[ T]00:00:00(\.0+)?$", r"\1")
         words = pc.replace_substring_regex(words, r"\r\n?", "\n")
         return [unicodedata.normalize("NFC", word or "") for word in words.to_pylist()]
 
@@ -98,10 +99,16 @@ def strings(words: tuple[str, ...]) -> Any:
 def parse(array: Any, name: str, missing: tuple[str, ...], *, as_text: bool) -> Cells:
     """Interpret an Arrow array. `missing` has the user's own words for a missing value."""
     kind = array.type
-    if types.is_nested(kind) or types.is_binary(kind) or types.is_large_binary(kind):
+    if (
+        types.is_nested(kind)
+        or isinstance(kind, pa.BaseExtensionType)
+        or types.is_binary(kind)
+        or types.is_large_binary(kind)
+    ):
         raise ValueError(f"Column {name!r} holds {kind}, which cannot be used. Ignore it.")
     if types.is_dictionary(kind):
-        return replace(_text(array.dictionary_decode(), missing), is_category=True)
+        labels = array.dictionary.cast(pa.string()).take(array.indices)
+        return replace(_text(labels, missing), is_category=True)
     if as_text:
         return _text(array, missing)
     if typed := _typed(array):

@@ -29,7 +29,7 @@ class Column:
         kind: "number", "date", "boolean" or "category".
         has_missing: Whether a last column marks missing cells.
         mean: What fills a missing number.
-        order: "dmy" or "mdy", if the dates showed one.
+        reading: "dmy", "mdy" or ",", if the cells showed that order of dates or decimal mark.
     """
 
     name: str
@@ -37,7 +37,7 @@ class Column:
     has_missing: bool = False
     levels: tuple[str, ...] = ()
     mean: float = 0.0
-    order: str | None = None
+    reading: str | None = None
 
     @property
     def width(self) -> int:

@@ -31,20 +31,24 @@ def choose_readings(
     """Return the reading of each column in `kinds`, or None where every reading gives the same.
 
     A column that can be read in two ways follows the other columns, if they agree, and
-    otherwise the order of dates in `known`.
+    otherwise its reading in `known`.
     """
     asked = {"number": options.decimal, "date": options.dates, "boolean": "boolean"}
     possible = {name: _possible(name, survey.profiles[name], kind) for name, kind in kinds.items()}
     shown = {ways[0] for ways in possible.values() if len(ways) == 1}
     result: dict[str, str | None] = {}
     for name, kind in kinds.items():
+        if kind == "date" and (cell := survey.profiles[name].misfits.get(options.dates or "")):
+            raise ValueError(
+                f"Column {name!r} has {cell}, which is not in the order {options.dates!r}."
+            )
         cell = survey.profiles[name].ambiguous.get(kind)
         elsewhere = shown.intersection(KINDS[kind])
         if len(possible[name]) == 1 or cell is None:
             result[name] = possible[name][0] if len(possible[name]) == 1 else None
         elif asked[kind] or len(elsewhere) == 1:
             result[name] = asked[kind] or elsewhere.pop()
-        elif kind == "date" and known and name in known:
+        elif known and name in known:
             result[name] = known[name]
         elif kind == "number" and "." in cell.text and not (semicolons or elsewhere):
             result[name] = "."
@@ -77,6 +81,13 @@ def stray(name: str, kind: str, cell: Cell) -> ValueError:
     )
 
 
+def not_numeric(name: str, cell: Cell) -> ValueError:
+    return ValueError(
+        f"The target and the weights must be numbers, but column {name!r} has {cell}. "
+        f"If that stands for a gap, pass {option('missing', cell.text[:40])}."
+    )
+
+
 def _ambiguous(name: str, kind: str, cell: Cell) -> ValueError:
     if kind == "number":
         question = "the mark may be a decimal one or a thousands separator"
@@ -94,15 +105,12 @@ def totals_row(cell: Cell, evidence: str, other_remedy: str = "") -> ValueError:
     )
 
 
-def refuse_sums(survey: Survey, readings: dict[str, str | None], targets: list[str]) -> None:
-    """Refuse a last row in which the target, and half the numbers, are the sums of those above."""
-    is_sum = {}
-    for name, reading in readings.items():
+def refuse_sums(survey: Survey, targets: dict[str, str]) -> None:
+    """Refuse a last row whose target is the sum of those above, and outweighs them all."""
+    for name, reading in targets.items():
         profile = survey.profiles[name]
-        if not math.isnan(last := profile.last.get(reading or ".", math.nan)):
-            above = profile.totals[reading or "."] - last
-            is_sum[name] = last != 0 and math.isclose(last, above, rel_tol=1e-3)
-    enough = survey.rows >= _LEAST_ROWS_FOR_TOTAL and 2 * sum(is_sum.values()) > len(is_sum)
-    if enough and survey.last_row and all(is_sum.get(name) for name in targets):
-        remedy = " If it is data, move it to another place."
-        raise totals_row(survey.last_row, "its numbers are the sums of those above", remedy)
+        if survey.last_row and survey.rows >= _LEAST_ROWS_FOR_TOTAL and reading in profile.last:
+            last, (total, squares) = profile.last[reading], profile.totals[reading]
+            if math.isclose(2 * last, total, rel_tol=5e-4) and 2 * last**2 > 1.001 * squares:
+                remedy = " If it is data, move it to another place."
+                raise totals_row(survey.last_row, f"its {name!r} is the sum of those above", remedy)

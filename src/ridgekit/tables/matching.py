@@ -19,6 +19,7 @@ class Matched:
     table: Table
     encoder: Encoder
     readings: dict[str, str]
+    notes: list[str]
 
     @classmethod
     def of(
@@ -33,11 +34,10 @@ class Matched:
         for sheet in table.sheets:
             for name in names:
                 sheet.header.place(name)
-        known = {column.name: column.order for column in encoder.columns if column.order}
-        shown = kinds.choose_readings(
-            plan.survey_of(table), found, options, table.has_semicolons, known
-        )
-        return cls(table, encoder, plan.settle(shown, found))
+        known = {column.name: column.reading for column in encoder.columns if column.reading}
+        survey = plan.survey_of(table)
+        shown = kinds.choose_readings(survey, found, options, table.has_semicolons, known)
+        return cls(table, encoder, plan.settle(shown, found), plan.reading_notes(table, survey))
 
     def encode(self, batch: Batch) -> Encoded:
         return self.encoder.encode(batch, self.readings)

@@ -117,6 +117,13 @@ def survey_of(table: Table) -> Survey:
     return table.fold(partial(Survey.of, labels=table.selection.as_text), Survey.merge)
 
 
+def reading_notes(table: Table, survey: Survey) -> list[str]:
+    notes = [note for sheet in table.sheets for note in sheet.notes]
+    return notes + [
+        f"Left out {_count(n, 'row')} {why}." for why, n in survey.left_out.items() if n
+    ]
+
+
 def settle(readings: dict[str, str | None], found: dict[str, str]) -> dict[str, str]:
     return {name: reading or KINDS[found[name]][0] for name, reading in readings.items()}
 
@@ -124,8 +131,7 @@ def settle(readings: dict[str, str | None], found: dict[str, str]) -> dict[str, 
 def learn(table: Table, roles: Roles, named: set[str]) -> Plan:
     """Decide what each column is. Those in `named` were asked for, and are not second-guessed."""
     survey, options = survey_of(table), table.selection.options
-    notes = [note for sheet in table.sheets for note in sheet.notes]
-    notes += [f"Left out {_count(n, 'row')} {why}." for why, n in survey.left_out.items() if n]
+    notes = reading_notes(table, survey)
     if not survey.rows:
         raise ValueError(" ".join([f"{table.sheets[0].header.where} has no rows to fit.", *notes]))
     dropped = {
@@ -139,7 +145,9 @@ def learn(table: Table, roles: Roles, named: set[str]) -> Plan:
     numeric = {name: kind for name, kind in found.items() if kind != "category"}
     for name in filter(None, [*roles.targets, roles.weights]):
         kind = kinds.kind_of(replace(survey.profiles[name], is_category=False))
-        numeric[name] = "number" if kind == "category" else kind
+        if kind == "category":
+            raise kinds.not_numeric(name, survey.profiles[name].misfits["number"])
+        numeric[name] = kind
     shown = kinds.choose_readings(survey, numeric, options, table.has_semicolons)
     readings = settle(shown, numeric)
     categories = [name for name, kind in found.items() if kind == "category"]
@@ -158,9 +166,7 @@ def learn(table: Table, roles: Roles, named: set[str]) -> Plan:
             levels.refuse_disguises(name)
         if name not in named and levels.is_identifier(survey.profiles[name].filled, survey.rows):
             dropped[name] = "identifier-like text"
-    kinds.refuse_sums(
-        survey, {n: r for n, r in shown.items() if numeric[n] == "number"}, roles.targets
-    )
+    kinds.refuse_sums(survey, {name: readings[name] for name in roles.targets})
     columns = [
         _column(name, kind, survey, census, shown.get(name), options)
         for name, kind in found.items()
@@ -174,7 +180,7 @@ def _useless(name: str, survey: Survey, is_named: bool) -> str | None:
     profile, n = survey.profiles[name], survey.rows
     if not profile.filled:
         return "empty"
-    counts_rows = profile.last.get(".") == n - 1 and profile.totals["."] == n * (n - 1) / 2
+    counts_rows = n - 1 <= profile.last.get(".", -1) < n + survey.left_out.total()
     is_index = _ROW_INDEX.fullmatch(name) or (name == "index" and counts_rows)
     return "a row index" if is_index and not is_named else None
 
@@ -188,7 +194,14 @@ def _column(
             name, kind, has_missing, tuple(census.levels[name].spellings(name, options.case))
         )
     total, weight = census.sums.get(name, (0.0, 1.0))
-    return Column(name, kind, has_missing, (), total / weight, reading if kind == "date" else None)
+    return Column(
+        name,
+        kind,
+        has_missing,
+        (),
+        total / weight,
+        None if reading in (".", "boolean") else reading,
+    )
 
 
 def _encoder(columns: list[Column], notes: list[str]) -> Encoder:

@@ -18,11 +18,15 @@ KINDS = {"number": (".", ","), "date": ("dmy", "mdy"), "boolean": ("boolean",)}
 _SPACES = " '\u00a0\u202f\u2009\u2019"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = (
-    r"(?i)^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/](\d\d|\d{4})|\d\d?\.\d\d?\.\d{4}"
+    r"(?i)^(\d{4}[-/.]\d\d?[-/.]\d\d?"
+    r"|\d\d?[-/]\d\d?[-/](\d\d|\d{4})|\d\d?\.\d\d?\.\d{4}|\d\d\.\d\d\.\d\d"
     rf"|\d\d?[- ]{_MONTH}[- ,]+(\d\d|\d{{4}})|{_MONTH} \d\d?,? \d{{4}})([ T,]+\d\d?:\d\d.*)?$"
 )
 _YEAR_LAST = re.compile(r"(\d\d?)[-/.](\d\d?)[-/.]")
-_UNIT = re.compile(r"-?([$€£¥₹]?)\s?[-+]?\d[\d.,]*\s?([$€£¥₹%°]?(?:[^\W\d_]|[²³/])*)")
+_UNIT = re.compile(
+    r"-?([$€£¥₹]|USD|EUR|GBP|CHF|JPY|)\s?[-+]?\d(?:[\d.,]|\s(?=\d))*\s?"
+    r"([$€£¥₹%°]?(?:[^\W\d_](?:[^\W\d_]|[ /.])*[23]?)?)"
+)
 
 
 def _where(words: Any, pattern: str, convert: Callable[[Any], Any]) -> Array:

@@ -51,9 +51,10 @@ def choose_header(rows: Sequence[Sequence[str]], wanted: Iterable[str], where: s
     """
     keys = {key(name): name for name in wanted}
 
-    def rank(index: int) -> tuple[int, bool, int]:
+    def rank(index: int) -> tuple[int, int]:
         cells = [key(cell) for cell in rows[index]]
-        return len(keys.keys() & cells), sum(map(bool, cells)) > 1, len(cells)
+        # A row index has no name, so an empty first cell counts too.
+        return len(keys.keys() & cells), sum(map(bool, cells[1:]))
 
     best = max(range(len(rows)), key=rank, default=None)
     if best is None or not any(map(tidy, rows[best])):

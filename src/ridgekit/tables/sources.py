@@ -46,6 +46,8 @@ def is_table(data: Any) -> bool:
 def open_table(data: Any, wanted: list[str], selection: Selection) -> Table:
     """Open `data`. In a file, the header is the row that names the `wanted` columns."""
     if paths := paths_in(data):
+        if len(paths) > 1 and selection.options.skip_rows:
+            raise ValueError("skip_rows would apply to every file. Mend the file that needs it.")
         sheets = [_open_file(path, wanted, selection.options) for path in paths]
         if not selection.options.on_cluster:
             return Table(sheets, selection)
@@ -78,6 +80,8 @@ def _open_file(path: Path, wanted: list[str], options: ReadOptions) -> Sheet:
         return open_workbook(path, wanted, options)
     if suffix in (".parquet", ".pq"):
         return _open_parquet(path)
+    if suffix == ".zip":
+        raise ValueError(f"{path} is a zip archive. Unpack it first.")
     return open_text(path, wanted, options)
 
 
@@ -127,6 +131,10 @@ def _numbered(batches: Iterable[Any], total: int) -> Iterator[RawBatch]:
 def as_arrow(frame: Any) -> Any:
     """Convert a frame, or a mapping from names to columns, to an Arrow table."""
     pandas = sys.modules.get("pandas")
+    if pandas and isinstance(frame, pandas.DataFrame):
+        # A named index is a column, as it is in a file that the frame is saved to.
+        named = [name for name in frame.index.names if name is not None and name not in frame]
+        frame = frame.reset_index(named) if named else frame
     if isinstance(frame, Mapping) or (pandas and isinstance(frame, pandas.DataFrame)):
         names, columns = zip(*frame.items(), strict=True) if len(frame.keys()) else ((), ())
         return pa.Table.from_arrays(list(map(as_column, columns)), list(map(str, names)))
@@ -141,6 +149,8 @@ def as_arrow(frame: Any) -> Any:
 def as_column(values: Any) -> Any:
     if hasattr(values, "sparse"):
         values = values.sparse.to_dense()
+    if hasattr(values, "cat") and hasattr(values.cat, "rename_categories"):
+        values = values.cat.rename_categories(str)
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError):

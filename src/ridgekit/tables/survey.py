@@ -11,6 +11,8 @@ from ridgekit.tables import readings
 from ridgekit.tables.cells import Cells, Numbers
 from ridgekit.tables.table import Batch
 
+_NONE = np.zeros(2)
+
 
 class Cell(NamedTuple):
     text: str
@@ -29,7 +31,7 @@ class Profile:
         readable: The cells that can be read as each kind, in one way or another.
         misfits: For each kind, and each reading, the first cell that it cannot read.
         ambiguous: For each kind, the first cell whose readings differ.
-        totals, last: For each reading of numbers, the sum, and the value in the last row.
+        totals, last: For each reading of numbers, the sum and the sum of squares, and the last value.
     """
 
     filled: int = 0
@@ -37,7 +39,7 @@ class Profile:
     readable: Counter[str] = field(default_factory=Counter)
     misfits: dict[str, Cell] = field(default_factory=dict)
     ambiguous: dict[str, Cell] = field(default_factory=dict)
-    totals: dict[str, float] = field(default_factory=dict)
+    totals: dict[str, Array] = field(default_factory=dict)
     last: dict[str, float] = field(default_factory=dict)
 
     def merge(self, later: "Profile") -> "Profile":
@@ -47,7 +49,10 @@ class Profile:
             self.readable + later.readable,
             later.misfits | self.misfits,
             later.ambiguous | self.ambiguous,
-            {point: self.totals.get(point, 0) + later.totals.get(point, 0) for point in ".,"},
+            {
+                point: self.totals.get(point, _NONE) + later.totals.get(point, _NONE)
+                for point in ".,"
+            },
             later.last or self.last,
         )
 
@@ -109,5 +114,7 @@ def _profile(batch: Batch, cells: Cells) -> Profile:
         if kind == "number":
             with np.errstate(all="ignore"):
                 for name, some in zip(names, values, strict=True):
-                    profile.totals[name], profile.last[name] = np.nansum(some), some[-1]
+                    profile.last[name] = some[-1]
+                    some = some[~np.isnan(some)]
+                    profile.totals[name] = np.array([some.sum(), (some * some).sum()])
     return profile

@@ -77,7 +77,7 @@ class Selection:
         if self.weights is not None:
             zero = [readings.read(cells[self.weights], point) == 0 for point in ".,"]
             reasons["with zero weight"] = zero[0] | zero[1]
-        used, left_out = ~blank, Counter[str]()
+        used, left_out = ~blank, Counter({"with no cell filled": int(blank.sum())})
         for reason, rows in reasons.items():
             left_out[reason], used = int(np.count_nonzero(rows & used)), used & ~rows
         carried = {name: raw.columns[sheet.header.place(name)] for name in self.carried}

@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
+from ridgekit.arrays import Array
 from ridgekit.tables.names import Header
 from ridgekit.tables.options import ReadOptions, option
 from ridgekit.tables.sheet import HEADER_ROWS, RawBatch, Sheet, choose_header, place_in
@@ -37,9 +38,9 @@ def open_text(path: Path, wanted: list[str], options: ReadOptions) -> Sheet:
     found.sort(key=lambda row: row[0])
     line, separator, cells = found[choose_header([row[2] for row in found], wanted, str(path))]
     after = next((row[2] for row in found if row[0] > line and row[1] == separator), cells)
-    # Some programs end each row, but not the header, with a separator.
-    if not "".join(after[len(cells) :]).strip():
-        cells = cells + after[len(cells) :]
+    # Some programs end the rows with a separator but not the header, or the other way round.
+    if not "".join(after[len(cells) :] + cells[len(after) :]).strip():
+        cells = (cells + after[len(cells) :])[: len(after)]
     reader = _Reader(path, options, separator, line, len(cells))
     above = sum(bool(text.strip(SEPARATORS + " \r\n")) for text in lines[: line - 1])
     notes = [f"The header of {path.name} is on line {line}; what is above it was not read."]
@@ -140,11 +141,24 @@ class _Reader:
                     # A cell takes a separator in the file, and four bytes of offset here.
                     done += batch.nbytes - 3 * batch.num_rows * self.width
                     line = int(numbers[-1]) + 1
-                    self._require_closed(batch.column(self.width - 1)[-1].as_py(), line - 1)
+                    for column in batch.columns:
+                        self._refuse_swallowed(column, numbers)
                     yield RawBatch(batch.columns, numbers, min(done / size, 1.0))
 
-    def _require_closed(self, last_cell: str | None, line: int) -> None:
-        """A quote left open in the last column swallows every later row without an error."""
-        swallowed = (last_cell or "").splitlines()[1:]
-        if swallowed and all(text.count(self.separator) == self.width - 1 for text in swallowed):
-            raise ValueError(f"Line {line} of {self.path} opens a quote that is never closed.")
+    def _refuse_swallowed(self, column: Any, numbers: Array) -> None:
+        """A stray quote joins the following rows into one cell, and the parser sees nothing wrong."""
+        if not (np.frombuffer(column.buffers()[2] or b"", np.uint8) == ord("\n")).any():
+            return
+        for number, cell in zip(numbers, column.to_pylist(), strict=True):
+            first, *later = (cell or " ").splitlines()
+            is_row = [
+                line.count(self.separator) == self.width - 1 for line in later if line.strip()
+            ]
+            whole_rows = is_row if (cell or "").endswith("\n") else is_row[:-1]
+            # A ditto mark opens a cell that begins with the separator, or with the line's end.
+            is_ditto = later and first[:1] in self.separator and self.separator in (cell or "")
+            if is_ditto or (whole_rows and all(whole_rows)):
+                raise ValueError(
+                    f"Line {number} of {self.path} has a stray quote, which joins the next "
+                    "rows into one cell. Remove it, or double it inside a quoted cell."
+                )

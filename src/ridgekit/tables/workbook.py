@@ -43,6 +43,10 @@ def open_workbook(path: Path, wanted: list[str], options: ReadOptions) -> Sheet:
 
     place = place_in("row {}", path)
     notes = [f"Only sheet {name!r} of {path.name} was read.{hint}"] * bool(others)
+    if any(map(any, rows[:index])):
+        notes.append(
+            f"The header of {path.name} is in row {index + 1}; what is above it was not read."
+        )
     return Sheet(Header(rows[index], str(path)), read, place, True, None, notes)
 
 
