@@ -69,7 +69,7 @@ def banded() -> Race:
     shares = rng.dirichlet(np.full(4, 0.3), 1000).T
     Y = X @ (rng.standard_normal((600, 1000)) * np.sqrt(shares.T / sizes).T[bands])
     Y += rng.standard_normal(Y.shape)
-    options = {"alphas": ALPHAS, "n_iter": 50, "progress_bar": False}
+    options = {"alphas": ALPHAS, "n_iter": 10, "progress_bar": False}
     theirs = himalaya_ridge.GroupRidgeCV(
         bands, solver_params=options, fit_intercept=True, cv=5, random_state=0
     )
@@ -78,7 +78,7 @@ def banded() -> Race:
         return r2_score(Y[2000:], model.fit(X[:2000], Y[:2000]).predict(X[2000:]))
 
     return Race(
-        lambda: held_out(rk.BandedRidgeCV(bands, cv=5)),
+        lambda: held_out(rk.BandedRidgeCV(bands, cv=5, n_iter=10)),
         {"himalaya": lambda: held_out(theirs)},
         5,
         X.nbytes + Y.nbytes,

@@ -109,7 +109,8 @@ def _other_cases(
         ours, theirs = (
             GridSearchCV(m.Ridge(), {"alpha": GRID[:3]}, cv=3, n_jobs=2) for m in (rk, linear_model)
         )
-        return partial(ours.fit, X, y), partial(theirs.fit, X, y)
+        # The first search starts the workers, and each imports its library.
+        return partial(ours.fit(X, y).fit, X, y), partial(theirs.fit(X, y).fit, X, y)
 
     def table() -> tuple[Job, Job]:
         frame, model = (

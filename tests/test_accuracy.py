@@ -8,7 +8,7 @@ from datasets import conditioned, problem, shared
 from oracle import Exact, digits, qr_fit, vector_digits
 
 import ridgekit as rk
-from ridgekit.linalg import refine
+from ridgekit.linalg import refine, svd
 
 DOORS = {
     "Ridge": lambda alpha, **options: rk.Ridge(alpha, **options),
@@ -66,6 +66,18 @@ def test_units_and_offsets_cost_no_digits(make, shape, change, alpha, standardiz
     assert digits(model.intercept_, intercept) > 10
     if hasattr(model, "best_score_"):
         assert digits(-model.best_score_, exact.loo(alpha)) > 10
+
+
+@pytest.mark.parametrize("dimensions", [(50, 18), (18, 30)])
+@pytest.mark.parametrize("units", [[1e7], [1e17], [1e7, 3e7], [1e5, 1e14]], ids=str)
+@pytest.mark.parametrize("alpha", [0.0, 1.0])
+def test_deflating_large_columns_keeps_the_digits(dimensions, units, alpha, monkeypatch):
+    monkeypatch.setattr(svd, "_LEAST_TO_DEFLATE", 0)
+    X, y = problem(14, *dimensions)
+    X[:, 3 : 3 + len(units)] *= units
+    exact, path = Exact(X, y), rk.ridge_path(X, y)
+    assert digits(path.coef(alpha), exact.fit(alpha)[0]) > 10
+    assert digits(path.score(alpha), exact.loo(alpha)) > 10
 
 
 @shape

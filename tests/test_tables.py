@@ -404,7 +404,9 @@ def test_real_files_need_only_a_target(name, target, least):
 
 def test_a_model_remembers_how_its_numbers_were_written(tmp_path):
     fit = fit_text(tmp_path, "x\tprice\n1.200\t1,3\n2.400\t2,5\n3.100\t3,1\n4.500\t4,7\n")
-    assert_allclose(fit.predict(tmp_path / "houses.csv"), fit.predict({"x": [1200, 2400, 3100, 4500]}))
+    assert_allclose(
+        fit.predict(tmp_path / "houses.csv"), fit.predict({"x": [1200, 2400, 3100, 4500]})
+    )
 
 
 def test_bins_dates_as_labels_and_a_reset_index(tmp_path):

@@ -8,12 +8,12 @@ import numpy as np
 
 from ridgekit.arrays import Array, column_dots, double, host, like, namespace, take
 from ridgekit.linalg.problem import LARGEST, SMALLEST, Problem
-from ridgekit.linalg.rows import Rows, stack_rows
+from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.threads import dot
 
 # Past this cancellation in centring, the pass is repeated about the true mean.
 _MOST_CANCELLATION = 64.0
-_THIN_ENTRIES = 2**21
+_THIN_ENTRIES = 2**20
 
 
 @dataclass(frozen=True, slots=True)
@@ -184,8 +184,9 @@ def _one_pass(rows: Rows, x_origin: Array, y_origin: Array, single: bool) -> Cro
 def _sums(rows: Rows, x_origin: Array, y_origin: Array, single: bool, span: range) -> list[Array]:
     """Return X'X, X'Y, the sums of X and Y, and Y's squares, all about the origin."""
     total: list[Array] = []
-    thin: list[Array] = []
-    for part, X, Y, root in rows.blocks(span, x_origin, y_origin, sparse=True):
+    # A sparse product is worth making dense only once it covers many rows.
+    size = _THIN_ENTRIES // (rows.X.nnz // rows.X.shape[0] + rows.k) if rows.is_thin else None
+    for _, X, Y, root in rows.blocks(span, x_origin, y_origin, sparse=True, size=size):
         # The narrow products go first: they draw the block into cache at full speed.
         terms = [
             dot(X.T, Y),
@@ -196,15 +197,7 @@ def _sums(rows: Rows, x_origin: Array, y_origin: Array, single: bool, span: rang
         if single:
             terms += [_squares(X)] if rows.standardize else []
             X = X.astype(np.float32)
-        if rows.is_thin:
-            # A sparse product is worth making dense only once it covers many rows.
-            thin.append(X)
-            xx = np.zeros((rows.p, rows.p) if not total else ())
-            if part.stop == span.stop or sum(block.nnz for block in thin) > _THIN_ENTRIES:
-                X, thin = stack_rows(thin), []
-                xx = (X.T @ X).toarray()
-        else:
-            xx = dot(X.T, X)
+        xx = (X.T @ X).toarray() if rows.is_thin else dot(X.T, X)
         total = _add(total, [xx, *terms]) if total else [xx, *terms]
         del xx
     return total
@@ -223,6 +216,5 @@ def _squares(block: Array) -> Array:
 
 def _add(total: list[Array], terms: list[Array]) -> list[Array]:
     for running, term in zip(total, terms, strict=True):
-        if term.ndim:
-            running += term
+        running += term
     return total

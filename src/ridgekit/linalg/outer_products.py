@@ -149,7 +149,12 @@ def _columns(rows: Rows, origin: Array, span: range) -> Iterator[tuple[slice, Ar
         return
     shifted = origin.any()
     copies = shifted or rows.is_scaled or rows.index is not None or rows.X.dtype != np.float64
-    size = min(max(2**18 // rows.n, 2048), len(span)) if copies or rows.is_sparse else len(span)
+    # Rows whose length is a power of two compete for the same cache lines.
+    size = (
+        min(max(2**18 // rows.n, 2000) // 16 * 16 + 8, len(span))
+        if copies or rows.is_sparse
+        else len(span)
+    )
     buffer = None
     for part in blocks(span, size):
         X = rows.x(columns=part)

@@ -14,15 +14,20 @@ from ridgekit.linalg.refine import Solution
 from ridgekit.linalg.route import solve, standard_spectrum
 from ridgekit.linalg.rows import Rows
 
-# Past this many columns, an active-set method that adds one at a time is too slow.
-_MOST_FOR_NNLS = 1000
+# Past this many columns, an active-set method that adds one at a time is too slow, unless
+# the rows are so many that passes over them cost more.
+_MOST_FOR_NNLS = 200
 _MOST_SWAPS = 30
 
 
 def solve_positive(rows: Problem, alphas: Array) -> Solution:
     penalty = rows.penalty or Penalty.of_factors(np.ones(rows.p))
     alphas = np.broadcast_to(np.minimum(alphas, 1e200), rows.k)
-    if rows.p > _MOST_FOR_NNLS and penalty.root is None and isinstance(rows, Rows):
+    if (
+        rows.p > _MOST_FOR_NNLS * (5 if rows.n > 30 * rows.p else 1)
+        and penalty.root is None
+        and isinstance(rows, Rows)
+    ):
         fits = [
             _by_gradient(rows.targets(slice(j, j + 1)), penalty, alpha)
             for j, alpha in enumerate(alphas)
@@ -58,7 +63,7 @@ def _by_gradient(rows: Rows, penalty: Penalty, alpha: float) -> Solution:
         gradient = design.normal(coef[:, None])[:, 0] + ridge * coef - xy
         return coef @ (gradient - xy) / 2, gradient / unit
 
-    bounds, options = optimize.Bounds(0, np.inf), {"ftol": 1e-14, "gtol": 1e-9}
+    bounds, options = optimize.Bounds(0, np.inf), {"ftol": 1e-11, "gtol": 1e-6}
     rough = optimize.minimize(
         objective, np.zeros(rows.p), jac=True, method="L-BFGS-B", bounds=bounds, options=options
     ).x

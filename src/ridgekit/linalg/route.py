@@ -33,7 +33,7 @@ def is_iterative(rows: Problem) -> bool:
         rows.penalty and rows.penalty.root is not None
     ):
         return False
-    return min(rows.n, rows.p) > MOST_TO_FACTORISE or "sketch" in rows.cache
+    return min(rows.n, rows.p) > MOST_TO_FACTORISE or "iterate" in rows.cache
 
 
 def decompose(rows: Problem, least_alpha: float = 0.0) -> Spectrum:
@@ -68,6 +68,7 @@ def standard_spectrum(rows: Any, least_alpha: float = 0.0) -> Spectrum:
     if spectrum is not None and spectrum.accuracy.serves(least_alpha):
         return spectrum
     if rows.is_wide and rows.is_sparse and rows.n * rows.p > _MOST_TO_DENSIFY:
+        rows.cache["iterate"] = True
         return estimated_spectrum(rows, least_alpha)
     if isinstance(rows, Rows) and on_device(rows.X):
         # The careful routes need LAPACK drivers that the array API lacks.

@@ -147,7 +147,7 @@ class Rows(Problem):
             return np.subtract(part, origin, dtype=np.float64)
         from scipy import sparse
 
-        part = sparse.csr_array(part, dtype=np.float64, copy=True)
+        part = part.astype(np.float64, copy=part is self.X or part.shape == self.X.shape)
         if origin.any():
             part = part - sparse.csr_array(np.ones((part.shape[0], 1))) @ sparse.csr_array(
                 origin[None, :]
@@ -207,14 +207,23 @@ class Rows(Problem):
         return like(whole, self.X), like(y, self.X)
 
     def blocks(
-        self, span: range, x_origin: Array, y_origin: Array, *, sparse: bool = False
+        self,
+        span: range,
+        x_origin: Array,
+        y_origin: Array,
+        *,
+        sparse: bool = False,
+        size: int | None = None,
     ) -> Iterator[Block]:
-        """Yield the rows in `span` as float64 blocks. With `sparse`, a thin X stays sparse."""
+        """Yield the rows in `span` as float64 blocks. With `sparse`, a thin X stays sparse.
+
+        Its blocks may then have another `size`.
+        """
         sparse = sparse and self.is_thin
         if not (sparse or on_device(self.X)):
             yield from self._buffered_blocks(span, x_origin, y_origin)
             return
-        for part in blocks(span, self.block_rows):
+        for part in blocks(span, size if size and sparse else self.block_rows):
             X = self.less(x_origin, part) if sparse else double(self.x(part)) - x_origin
             Y, root = double(self.y(part)) - y_origin, self.root_weights(part)
             if self.weights is not None:

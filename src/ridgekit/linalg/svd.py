@@ -11,6 +11,7 @@ from ridgekit.linalg.threads import blas_for
 # Norms within this ratio of each other cost divide and conquer no more than a digit.
 _UNGRADED = 30.0
 _LEAST_TO_DROP = 256
+_LEAST_TO_DEFLATE, _GAP = 64, 30.0
 
 
 def eigh(matrix: Array) -> tuple[Array, Array] | None:
@@ -38,7 +39,7 @@ def quick_svd(A: Array) -> tuple[Array, Array, Array]:
     if gram.size and EPS * diagonal.max() < TOLERANCE * diagonal.min() and (pair := eigh(gram)):
         squares, V = pair
         if EPS * squares[0] < TOLERANCE / 100 * squares[-1]:
-            return A @ V / np.sqrt(squares), np.sqrt(squares), V
+            return A @ (V / np.sqrt(squares)), np.sqrt(squares), V
     return graded_svd(A)
 
 
@@ -59,6 +60,8 @@ def graded_svd(A: Array, *, complete: bool = False) -> tuple[Array, Array, Array
     if not A.size:
         return np.eye(m, m if complete else 0), np.zeros(0), np.zeros((p, 0))
     with blas_for(min(m, p)):
+        if _LEAST_TO_DEFLATE <= m <= p and (deflated := _by_deflation(A)):
+            return deflated
         spread = max(_spread(A, 0), _spread(A, 1))
         if spread * EPS < TOLERANCE:
             try:
@@ -71,6 +74,38 @@ def graded_svd(A: Array, *, complete: bool = False) -> tuple[Array, Array, Array
             return _jacobi(A, complete)
         V, d, U = _jacobi(A.T, False)
         return U, d, V
+
+
+def _by_deflation(A: Array) -> tuple[Array, Array, Array] | None:
+    """Take out the directions of a few columns that dwarf the rest, such as a timestamp.
+
+    What remains is often fit for a fast method. Return None if there are no such columns.
+    """
+    norms = np.sqrt(np.einsum("ij,ij->j", A, A))
+    order = np.argsort(-norms)
+    rest = np.sqrt(np.cumsum(norms[order][::-1] ** 2))[::-1]
+    gaps = np.flatnonzero(norms[order][:-1] > _GAP * rest[1:])
+    if not gaps.size or (count := gaps[0] + 1) > len(A) // 8:
+        return None
+    top, values, _ = np.linalg.svd(A[:, order[:count]], full_matrices=False)
+    if values[-1] < _GAP * rest[count] or values[0] > 1e3 * values[-1]:
+        return None
+    # Each step of subspace iteration gains a factor of the gap squared.
+    for _ in range(int(np.ceil(np.log(EPS) / np.log(max(rest[count] / values[-1], EPS)) / 2)) - 1):
+        top = np.linalg.qr(A @ (A.T @ top))[0]
+    Q = np.linalg.qr(top, mode="complete")[0]
+    B = Q.T @ A
+    rotation, d, _ = np.linalg.svd(B[:count], full_matrices=False)
+    V, B = B[:count].T @ (rotation / d), B[count:]
+    # The large columns leave rounding errors along V, first in B and then in its vectors.
+    B -= (B @ V) @ V.T
+    V_rest, d_rest, U_rest = quick_svd(B.T)
+    V_rest -= V @ (V.T @ V_rest)
+    return (
+        np.hstack([Q[:, :count] @ rotation, Q[:, count:] @ U_rest]),
+        np.append(d, d_rest),
+        np.hstack([V, V_rest]),
+    )
 
 
 def _spread(A: Array, axis: int) -> float:

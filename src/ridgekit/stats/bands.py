@@ -116,7 +116,10 @@ def fold_scorer(
                     (banded.reweighted(factors, train).gather()[0], test) for train, test in pairs
                 ],
             )
-        exact = banded.count == 1 or is_iterative(rows)
-        return folds.minimize(folds.unexplained, None if exact else _grid(folds.bracket()))
+        if banded.count == 1 or is_iterative(rows):
+            return folds.minimize(folds.unexplained, None)
+        # Ranking candidates needs no careful decomposition. The final fit gets its own.
+        grid = _grid(folds.bracket())
+        return search.best_on_grid(folds.unexplained(grid), grid)
 
     return best_for

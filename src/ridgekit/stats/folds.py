@@ -128,8 +128,9 @@ class Folds:
             yield from (self._kept[number] for number in range(len(self.splits)))
             return
         for number, (train, test) in enumerate(self.pairs()):
-            if is_iterative(train):
-                train.cache["probes"] = 0
+            if is_iterative(self.rows):
+                # A fold goes the way of the whole, and needs no traces.
+                train.cache.update(iterate=True, probes=0)
             fold = Fold(self._decompose(train), test)
             if self._keeps:
                 self._kept[number] = fold
