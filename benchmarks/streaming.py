@@ -1,6 +1,6 @@
-"""The time and peak memory of `ridgekit fit` on a 0.4 GB file, and on one ten times as long.
+"""The time and peak memory of `ridgekit fit` and `predict` on files of up to 4 GB.
 
-Run `python -m benchmarks.streaming`. It needs 5 GB of temporary disk space.
+Run `python -m benchmarks.streaming`. Numbers of rows may follow. It needs 5 GB of temporary disk space.
 """
 
 import subprocess
@@ -32,7 +32,7 @@ def measure(*arguments: str | Path) -> str:
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         file, model = Path(folder, "data.csv"), Path(folder, "model")
-        for rows in (850_000, 8_500_000):
+        for rows in map(int, sys.argv[1:] or (850_000, 1_700_000, 8_500_000)):
             write_csv(file, rows, 50)
             fit = measure("fit", file, "--target", "y", "--json", "--model", model)
             size = file.stat().st_size / 1e9

@@ -13,14 +13,13 @@ Array: TypeAlias = Any
 
 EPS = float(np.finfo(np.float64).eps)
 SINGLE_EPS = float(np.finfo(np.float32).eps)
+_NUMPY = (np.ndarray, np.generic)
 
 
 def on_device(value: Any) -> bool:
     """Tell whether `value` belongs to an array library other than NumPy, such as PyTorch."""
     return (
-        not isinstance(value, (np.ndarray, np.generic))
-        and hasattr(value, "__dlpack__")
-        and hasattr(value, "device")
+        not isinstance(value, _NUMPY) and hasattr(value, "__dlpack__") and hasattr(value, "device")
     )
 
 
@@ -44,7 +43,7 @@ def namespace(array: Array) -> Any:
 def like(values: Any, other: Array) -> Array:
     """Return `values` in the library and on the device of `other`."""
     if not on_device(other):
-        return host(values)
+        return values if type(values) is np.ndarray else host(values)
     xp = namespace(other)
     if not (on_device(values) and namespace(values) is xp):
         values = np.array(host(values))

@@ -58,11 +58,12 @@ def as_targets(y: Any, n_rows: int, name: str = "y", beside: Array = None) -> Ar
     """Return `y` with shape (n,) or (n, k)."""
     if y is None:
         raise ValueError("Fitting requires y to be passed, but the target y is None.")
-    y = y if on_device(y) and on_device(beside) else as_real(y, name)
+    elsewhere = on_device(beside)
+    y = y if elsewhere and on_device(y) else as_real(y, name)
     if y.ndim not in (1, 2) or 0 in y.shape[1:]:
         raise ValueError(f"{name} must have shape (rows,) or (rows, targets), not {y.shape}.")
     require_length(y, name, n_rows)
-    return like(y.detach() if hasattr(y, "detach") else y, beside)
+    return like(y.detach() if hasattr(y, "detach") else y, beside) if elsewhere else y
 
 
 def as_weights(
@@ -152,12 +153,12 @@ def require_count(value: Any, name: str) -> None:
 
 def require_flags(**flags: Any) -> None:
     for name, value in flags.items():
-        if not isinstance(value, bool | np.bool_):
+        if type(value) not in (bool, np.bool_):
             raise ValueError(f"{name} must be True or False, not {value!r}.")
 
 
 def require_choice(value: Any, name: str, choices: tuple[Any, ...]) -> None:
-    if not (isinstance(value, str | None) and value in choices):
+    if not ((value is None or isinstance(value, str)) and value in choices):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 

@@ -19,7 +19,7 @@ from ridgekit.linalg.rows import Rows
 def read_matrix(estimator: BaseEstimator, X: Any, *, reset: bool) -> Array:
     """Validate X and record or check its columns. NaN is found later, from the results."""
     plain = type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype.kind in "fiub"
-    if plain and not hasattr(estimator, "feature_names_in_"):
+    if plain and "feature_names_in_" not in vars(estimator):
         # scikit-learn's validation takes longer than a small fit.
         if reset:
             estimator.n_features_in_ = X.shape[1]
@@ -112,9 +112,9 @@ class LinearModel(Estimator):
         return Rows.of(X, y, validation.as_weights(sample_weight, X.shape[0]), **options)
 
     def _store(self, solution: Solution) -> None:
-        coef, intercept = (
-            in_precision(part, self._single) for part in (solution.coef.T, solution.intercept)
-        )
+        coef, intercept = solution.coef.T, solution.intercept
+        if self._single:
+            coef, intercept = in_precision(coef, True), in_precision(intercept, True)
         self.coef_ = coef[0, :] if coef.shape[0] == 1 else coef
         intercept = intercept[0] if self._y_ndim == 1 else intercept
         self.intercept_ = intercept if self.fit_intercept else 0.0

@@ -24,7 +24,7 @@ def checked_alphas(estimator: Estimator) -> Array:
     """Validate the parameters that `Ridge` and `RidgeClassifier` share."""
     validation.require_choice(estimator.solver, "solver", SOLVERS)
     validation.require_flags(copy_X=estimator.copy_X, positive=estimator.positive)
-    if not (isinstance(estimator.tol, float | numbers.Real) and float(estimator.tol) >= 0):
+    if not (isinstance(estimator.tol, (float, numbers.Real)) and float(estimator.tol) >= 0):
         raise ValueError(f"tol must be a non-negative number, not {estimator.tol!r}.")
     if estimator.max_iter is not None:
         validation.require_count(estimator.max_iter, "max_iter")

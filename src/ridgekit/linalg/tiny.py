@@ -1,5 +1,7 @@
 """One alpha on a few thousand numbers, where each NumPy call costs more than its arithmetic."""
 
+from functools import cache
+
 import numpy as np
 from scipy.linalg import lapack
 
@@ -9,6 +11,7 @@ from ridgekit.linalg.refine import GOAL, Solution
 from ridgekit.linalg.rows import Rows
 
 _MOST_ELEMENTS, _MOST_COLUMNS = 2**15, 32
+_identity = cache(np.eye)
 
 
 @np.errstate(all="ignore")
@@ -35,22 +38,19 @@ def solve_tiny(rows: Rows, alpha: float) -> Solution | None:
     gram = A.dot(A.T)
     diagonal = gram.ravel()[:: size + k + 1]
     diagonal[free:size] += alpha
-    factor, coef, info = lapack.dposv(gram[:size, :size], gram[:size, size:])
+    factor, slopes, info = lapack.dposv(gram[:size, :size], gram[:size, size:])
     if info:
         return None
-    norms = np.sqrt(diagonal)
-    inverse = lapack.dpotrs(factor, np.eye(size))[0]
+    inverse = lapack.dpotrs(factor, _identity(size))[0]
+    coef, squares = slopes.copy(), diagonal[:size]
     if free:
         # Row 0 becomes the intercept at zero, not at the origin.
         shift = origin[:size, 0]
-        slopes = coef.copy()
         coef[0], inverse[0] = origin[size:, 0] - shift.dot(coef), shift.dot(inverse)
-    else:
-        slopes = coef
     # Each product errs by about eps times the norms of its two columns.
-    squares = diagonal[:size]
-    shaken = np.sqrt(squares.dot(slopes * slopes)) + norms[size:]
-    errors = np.sqrt((inverse * inverse).dot(squares))[:, None] * (shaken * (EPS / GOAL))
-    if not ((errors + SMALLEST < np.abs(coef)).all() and diagonal.min() > SMALLEST):
+    shaken = squares.dot(slopes * slopes) + diagonal[size:]
+    errors = (inverse * inverse).dot(squares)[:, None] * (shaken * (2 * (EPS / GOAL) ** 2))
+    sound = np.count_nonzero(errors + SMALLEST < coef * coef) == coef.size
+    if not (sound and min(diagonal.tolist()) > SMALLEST):
         return None
     return Solution(coef[free:], coef[0] * free, "cholesky")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ridgekit.arrays import Array, column_dots, host, namespace, on_device, take
+from ridgekit.arrays import Array, column_dots, host, namespace, on_device, take, zeros
 from ridgekit.linalg.leverage import left_blocks
 from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.spectrum import Spectrum
@@ -23,12 +23,16 @@ _BLOCK_ELEMENTS = 2**20
 
 @dataclass(frozen=True, eq=False)
 class ManyTargets:
-    """U in memory, with 1 - h and the residuals at alpha = 0, one row per target."""
+    """U in memory, with 1 - h and the residuals at alpha = 0, one row per target.
+
+    With `from_y`, the residuals are those at alpha = ∞ instead.
+    """
 
     spectrum: Spectrum
     U: Array
     complement: Array
     residuals: Array
+    from_y: bool
 
     @classmethod
     def of(cls, rows: Rows, spectrum: Spectrum, *, insist: bool = False) -> "ManyTargets | None":
@@ -36,8 +40,12 @@ class ManyTargets:
         n, r, xp = rows.n, spectrum.rank, namespace(spectrum.d)
         if not insist and (rows.k < _LEAST_TARGETS or not r or n * r > max(2**25, 2 * n * rows.k)):
             return None
+        # On tall data, starting from y itself saves a product for the least-squares residuals.
+        from_y = spectrum.left is None and spectrum.reduction is None
+        some = slice(0, 1 if from_y else rows.k)
+        part, own = rows.targets(some), spectrum.targets(some)
         parts = rows.spans(
-            lambda span: [left for _, left in left_blocks(rows, spectrum, span)], r + rows.k
+            lambda span: [left for _, left in left_blocks(part, own, span)], r + part.k
         )
         lefts = [left for some in parts for left in some]
         U, complement = (
@@ -47,7 +55,15 @@ class ManyTargets:
         least = column_dots(U.T, U.T) if spectrum.is_complete else complement
         if not insist and float(xp.min(least)) < NEAR_ONE:
             return None
-        return cls(spectrum, U, complement, xp.concat([left.residuals.T for left in lefts], axis=1))
+        if from_y:
+            centre, start = spectrum.centre, zeros((rows.k, n), U)
+            for block, _, Y, root in rows.blocks(
+                range(n), centre.x_origin, centre.y_origin, sparse=True
+            ):
+                start[:, block] = (Y - root[:, None] * centre.y_offset).T
+        else:
+            start = xp.concat([left.residuals.T for left in lefts], axis=1)
+        return cls(spectrum, U, complement, start, from_y)
 
     def _weights(self, alphas: Array) -> tuple[Array, Array]:
         """Return S and 1/(1 - h)², each with one row per alpha."""
@@ -56,7 +72,9 @@ class ManyTargets:
 
     def _squares(self, S: Array, places: Array, targets: Array) -> Array:
         """Return the squared residuals for pairs of an alpha and a target, one row for each."""
-        errors = (take(S, places) * take(self.spectrum.z, targets, 1).T) @ self.U.T
+        errors = (
+            (take(S, places) - int(self.from_y)) * take(self.spectrum.z, targets, 1).T
+        ) @ self.U.T
         errors += take(self.residuals, targets)
         errors *= errors
         return errors
