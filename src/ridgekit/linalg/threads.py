@@ -23,7 +23,7 @@ T = TypeVar("T")
 # Below this many array elements per thread, starting the thread costs more than it saves.
 _ELEMENTS_PER_THREAD = 200_000
 # Matrix orders for which BLAS threads gain nothing, yet spin afterwards and slow the next pass.
-SERIAL_ORDERS = range(40, 640)
+_SERIAL_ORDERS = range(40, 640)
 
 
 @cache
@@ -77,7 +77,7 @@ def serial_blas() -> AbstractContextManager[Any]:
 
 def blas_for(order: int) -> AbstractContextManager[Any]:
     """Keep the BLAS on one thread while it factorises a matrix too small to gain from more."""
-    return _serial.hold() if order in SERIAL_ORDERS else nullcontext()
+    return _serial.hold() if order in _SERIAL_ORDERS else nullcontext()
 
 
 def map_spans(work: Callable[[range], T], length: int, width: int, keeps: int = 0) -> list[T]:

@@ -12,7 +12,7 @@ from ridgekit.linalg.route import decompose, is_iterative
 from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.spectrum import Accuracy, Spectrum
 from ridgekit.linalg.subsets import rotated, with_shared_products
-from ridgekit.linalg.threads import SERIAL_ORDERS, blocks, map_spans
+from ridgekit.linalg.threads import blocks
 from ridgekit.memory import fits_in_memory
 from ridgekit.stats import leave_one_out, search
 from ridgekit.stats.fold import Fold
@@ -127,17 +127,7 @@ class Folds:
         if len(self._kept) == len(self.splits):
             yield from (self._kept[number] for number in range(len(self.splits)))
             return
-        pairs, p = self.pairs(), self.rows.p
-        if self._keeps and p in SERIAL_ORDERS and not (self.rows.is_wide or on_device(self.rows.X)):
-            # These are too small for the BLAS to thread, so several go at once.
-            pairs = list(pairs)
-            trains = [train for train, _ in pairs if "cross_products" in train.cache]
-            map_spans(
-                lambda span: [decompose(trains[i], self._least_alpha) for i in span],
-                len(trains),
-                p**3 // 30,
-            )
-        for number, (train, test) in enumerate(pairs):
+        for number, (train, test) in enumerate(self.pairs()):
             if is_iterative(self.rows):
                 # A fold goes the way of the whole, and needs no traces.
                 train.cache.update(iterate=True, probes=0)
