@@ -1,6 +1,6 @@
 """The time and peak memory of `ridgekit fit` and `predict` on files of up to 4 GB.
 
-Run `python -m benchmarks.streaming`. Numbers of rows may follow. It needs 5 GB of temporary disk space.
+Run `python -m benchmarks.streaming`, or add numbers of rows. It needs 5 GB of disk.
 """
 
 import subprocess

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import sklearn
 from datasets import problem, weights
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import refit_loo
@@ -35,6 +36,8 @@ every_kind = pytest.mark.parametrize("kind", ["binary", "multiclass", "multilabe
     ],
 )
 def test_the_model_is_that_of_scikit_learn(kind, class_weight, name, options):
+    if "cv" in options and sklearn.__version__.startswith("1.6"):
+        pytest.skip("scikit-learn 1.6 does not weight the scores of folds")
     X, y = labelled(kind)
     ours, theirs = (
         getattr(module, name)(class_weight=class_weight, **options).fit(X, y, weights(0, 45))

@@ -111,7 +111,7 @@ class Spectrum:
         route: How it was computed.
         noise: The absolute error in d², or 0 if every d is as accurate as the data allow.
         reduction: Set under a generalised penalty. V is then in the reduced coordinates.
-        repeats: Rows left out of n, because they only repeat others and would pass for an exact fit.
+        repeats: Rows left out of n, because they repeat others and would pass for an exact fit.
         floor: The least alpha that a search may consider.
         density: Set when this is an estimate. d, z and V then serve only these targets' fits.
     """
@@ -145,7 +145,7 @@ class Spectrum:
 
     @property
     def is_complete(self) -> bool:
-        """Whether U and the free parameters span every row, so that each has leverage 1 at alpha = 0."""
+        """Whether every row has leverage 1 at alpha = 0."""
         return not (self.spare or self.repeats)
 
     @property

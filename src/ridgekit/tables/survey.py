@@ -31,7 +31,7 @@ class Profile:
         readable: The cells that can be read as each kind, in one way or another.
         misfits: For each kind, and each reading, the first cell that it cannot read.
         ambiguous: For each kind, the first cell whose readings differ.
-        totals, last: For each reading of numbers, the sum and the sum of squares, and the last value.
+        totals, last: For each reading of numbers, the sum and sum of squares; the last value.
     """
 
     filled: int = 0

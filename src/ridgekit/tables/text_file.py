@@ -146,7 +146,7 @@ class _Reader:
                     yield RawBatch(batch.columns, numbers, min(done / size, 1.0))
 
     def _refuse_swallowed(self, column: Any, numbers: Array) -> None:
-        """A stray quote joins the following rows into one cell, and the parser sees nothing wrong."""
+        """A stray quote joins the following rows into one cell, which parses without error."""
         if not (np.frombuffer(column.buffers()[2] or b"", np.uint8) == ord("\n")).any():
             return
         for number, cell in zip(numbers, column.to_pylist(), strict=True):
