@@ -13,6 +13,7 @@ from scipy import sparse
 import ridgekit as rk
 from ridgekit.analysis import inputs
 from ridgekit.linalg import route
+from ridgekit.stats import leave_one_out
 
 
 def ratings(seed, n, levels, extra=None):
@@ -226,3 +227,12 @@ def test_nothing_is_made_dense_as_a_whole(n, levels):
 def test_an_estimate_also_reports_a_costly_edge(cv, iterative):
     with pytest.warns(rk.RidgeWarning, match="outside the grid"):
         rk.RidgeCV([100, 1000], cv=cv).fit(*ratings(9, 3000, 100))
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_the_short_sum_of_leave_one_out_keeps_its_digits(weighted):
+    X, y = ratings(10, 6000, 140)
+    path = rk.ridge_path(X, np.column_stack([y, y**2]), weights(10, len(y)) if weighted else None)
+    alphas, spectrum = np.array([0.1, 1, 1e3, np.inf]), route.decompose(path.problem)
+    want = (leave_one_out.errors(path.problem, spectrum, alphas) ** 2).sum(axis=0)
+    assert_allclose(leave_one_out.press(path.problem, spectrum, alphas), want, rtol=1e-11)

@@ -27,8 +27,11 @@ def residual_products(
     offset[:k] -= centre.y_offset
 
     def sums(part: Rows, span: range) -> Array:
+        size = max(2**18 // coef.shape[1], 256)
         total = np.zeros((part.p + 2, coef.shape[1]))
-        for _, X, Y, root in part.blocks(span, centre.x_origin, centre.y_origin, sparse=True):
+        for _, X, Y, root in part.blocks(
+            span, centre.x_origin, centre.y_origin, sparse=True, size=size
+        ):
             R = root[:, None] * offset - dot(X, coef)
             R[:, :k] += Y
             total[:-2] += dot(X.T, R)
