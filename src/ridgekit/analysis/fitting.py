@@ -90,9 +90,7 @@ def fit(
     roles |= {"unpenalized": unpenalized, "weights": weights, "groups": groups}
     inputs = prepare(data, roles, options, standardize, stream)
     folds = None if cv is None else Folds(*folds_of(inputs, cv))
-    result = analyse(inputs, _choose(inputs.problem, alphas, criterion, folds), options)
-    assert result.training is not None
-    result.training = replace(result.training, folds=folds)
+    result = analyse(inputs, _choose(inputs.problem, alphas, criterion, folds), options, folds)
     result.files = [path.absolute() for path in paths_in(data)]
     for response in result.responses:
         if response.choice.method not in ("given", "cv") and (note := response.dependence()):
@@ -116,7 +114,9 @@ def _choose(
     ]
 
 
-def analyse(inputs: Inputs, choices: list[Choice], options: ReadOptions) -> Fit:
+def analyse(
+    inputs: Inputs, choices: list[Choice], options: ReadOptions, folds: Folds | None = None
+) -> Fit:
     """Fit at the chosen penalties, and gather what the result will need."""
     problem, alphas = inputs.problem, np.array([choice.alpha for choice in choices])
     spectrum = decompose(problem, float(alphas.min()))
@@ -149,7 +149,7 @@ def analyse(inputs: Inputs, choices: list[Choice], options: ReadOptions) -> Fit:
         missing=options.missing,
         array_width=inputs.array_width,
         dtype=np.dtype(output_dtype(problem)).name,
-        training=Training(Watched(problem), inputs.used, inputs.groups, inputs.unit),
+        training=Training(Watched(problem), inputs.used, inputs.groups, inputs.unit, folds),
     )
 
 

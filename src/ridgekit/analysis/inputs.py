@@ -1,8 +1,9 @@
 """Turning the data given to `rk.fit` into a problem for the engine."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -21,9 +22,6 @@ from ridgekit.tables.names import Header
 from ridgekit.tables.options import ReadOptions, listed
 from ridgekit.tables.plan import Plan, Roles
 from ridgekit.tables.table import Batch, Selection, Table
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
 # A file is streamed when its design would have more elements than this.
 _STREAM_ELEMENTS = 2**24
@@ -218,11 +216,7 @@ def _from_table(
         encoder.is_sparse and encoder.width > MOST_TO_FACTORISE
     )
     if stream is None:
-        stream = (
-            streams
-            and not sources.is_frame(data)
-            and (table.is_remote or elements > _STREAM_ELEMENTS)
-        )
+        stream = not sources.is_frame(data) and (table.is_remote or elements > _STREAM_ELEMENTS)
     unit = "line" if table.sheets[0].separator else "row"
     inputs = partial(
         Inputs,
@@ -248,7 +242,7 @@ def rows_of(plan: Plan, batch: Batch) -> Rows:
 
 
 def _fold_rows(
-    table: Table, plan: Plan, summarise: "Callable[[Rows], Any]", merge: "Callable[[Any, Any], Any]"
+    table: Table, plan: Plan, summarise: Callable[[Rows], Any], merge: Callable[[Any, Any], Any]
 ) -> Any:
     return table.fold(
         lambda batch: summarise(rows_of(plan, batch)) if len(batch) else None,

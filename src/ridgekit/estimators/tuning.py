@@ -152,9 +152,12 @@ class Tuner:
         ]
         if self.loss:
             loss, perfect = self.loss
-            score = selection.pooled(
-                lambda alphas: np.hstack([loss(folds, alphas) for folds in sets]), self.per_target
-            )
+
+            def of_loss(alphas: Array) -> Array:
+                losses = np.hstack([loss(folds, alphas) for folds in sets])
+                return selection.pooled(losses, self.per_target)
+
+            score: Score = of_loss
         else:
             assert self.scoring is not None
             score, perfect = (self.models or self.scoring.of_folds)(sets[0]), 0.0

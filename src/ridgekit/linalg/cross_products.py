@@ -36,6 +36,15 @@ class Centre:
             (other.y_origin - self.y_origin) + (other.y_offset - self.y_offset),
         )
 
+    def centred_x(self, X: Array) -> Array:
+        """Return a float64 copy of dense rows on the host, less the mean."""
+        centred = np.subtract(X, self.x_origin, dtype=np.float64)
+        centred -= self.x_offset
+        return centred
+
+    def centred_y(self, Y: Array) -> Array:
+        return np.subtract(Y, self.y_origin, dtype=np.float64) - self.y_offset
+
     def intercept(self, coef: Array) -> Array:
         """Return ȳ - x̄'β for coefficients of shape (..., p, k)."""
         return (self.y_origin - self.x_origin @ coef) + (self.y_offset - self.x_offset @ coef)

@@ -54,6 +54,11 @@ def decompose(rows: Problem, least_alpha: float = 0.0) -> Spectrum:
     return result
 
 
+def path_spectrum(rows: Problem) -> Spectrum:
+    """Return a spectrum for every alpha, or the first estimate if none can be had."""
+    return decompose(rows, np.inf if is_iterative(rows) else 0.0)
+
+
 def standard_spectrum(rows: Any, least_alpha: float = 0.0) -> Spectrum:
     """Decompose the scaled columns, whatever else the penalty asks for."""
     if is_iterative(rows):

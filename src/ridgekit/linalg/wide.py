@@ -84,12 +84,11 @@ def careful_spectrum(rows: Rows) -> Spectrum:
     """Decompose a centred copy of X, which keeps QR's digits at every alpha."""
     products = outer_products(rows)
     centre, scale, root = products.centre, products.scale, rows.root_weights()[:, None]
-    A = np.subtract(rows.x(), centre.x_origin, dtype=np.float64)
-    A -= centre.x_offset
+    A = centre.centred_x(rows.x())
     A *= root
     A /= scale
     varies = A.any(axis=0)
-    Y = (np.subtract(rows.y(), centre.y_origin, dtype=np.float64) - centre.y_offset) * root
+    Y = centre.centred_y(rows.y()) * root
     d, z, rss, V, left = complete_svd(A if varies.all() else A[:, varies], Y, products.contrasts)
     right = np.zeros((rows.p, len(d)))
     right[varies] = V

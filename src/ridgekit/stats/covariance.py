@@ -111,7 +111,7 @@ def factors(spectrum: Spectrum, alphas: Array) -> Array:
 
 def centre_rows(spectrum: Spectrum, X: Array) -> Array:
     dense = X if isinstance(X, np.ndarray) else X.toarray()
-    return np.subtract(dense, spectrum.centre.x_origin, dtype=np.float64) - spectrum.centre.x_offset
+    return spectrum.centre.centred_x(dense)
 
 
 def coordinates(spectrum: Spectrum, centred: Array, ones: Array) -> Array:

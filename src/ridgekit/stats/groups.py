@@ -28,7 +28,7 @@ def held_out_errors(rows: Rows, spectrum: Spectrum, members: Array, alphas: Arra
         weighted = U * relative_removed(spectrum.d, alphas).T[:, None, :]
         return _solve(weighted @ U.T, weighted @ spectrum.z, relative=True)
     Z, centre = whitened_rows(rows, spectrum, members), spectrum.centre
-    y = np.subtract(rows.y(members), centre.y_origin, dtype=np.float64) - centre.y_offset
+    y = centre.centred_y(rows.y(members))
     least_squares = (
         y * rows.root_weights(members)[:, None]
         - Z[:, Z.shape[1] - len(spectrum.all_z) :] @ spectrum.all_z

@@ -10,11 +10,11 @@ import numpy as np
 from ridgekit.arrays import Array, column_dots, host, namespace, take, zeros
 from ridgekit.exceptions import Undefined
 from ridgekit.linalg.leverage import isolate, left_blocks
-from ridgekit.linalg.many_rows import press
 from ridgekit.linalg.problem import Chosen, Problem
 from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.spectrum import LeftVectors, Spectrum
 from ridgekit.linalg.threads import blocks
+from ridgekit.stats.many_rows import press
 from ridgekit.stats.shrinkage import relative_removed, removed
 
 T = TypeVar("T")

@@ -11,7 +11,7 @@ from ridgekit.exceptions import Undefined
 from ridgekit.linalg.penalty import as_penalty
 from ridgekit.linalg.predict import predict
 from ridgekit.linalg.problem import Problem
-from ridgekit.linalg.route import decompose, is_iterative, solve
+from ridgekit.linalg.route import path_spectrum, solve
 from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.spectrum import Spectrum
 from ridgekit.linalg.watched import Watched, output_dtype
@@ -75,7 +75,7 @@ class RidgePath:
     """
 
     def __init__(self, problem: Problem, one_target: bool) -> None:
-        self._spectrum = decompose(problem, np.inf if is_iterative(problem) else 0.0)
+        self._spectrum = path_spectrum(problem)
         self._watched = Watched(problem)
         self._one_target = one_target
         self._dtype = output_dtype(problem)

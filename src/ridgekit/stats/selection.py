@@ -11,7 +11,7 @@ from ridgekit.exceptions import Undefined, warn
 from ridgekit.linalg.kernel import KernelRows
 from ridgekit.linalg.problem import Problem
 from ridgekit.linalg.refine import is_small
-from ridgekit.linalg.route import decompose, is_iterative
+from ridgekit.linalg.route import decompose, path_spectrum
 from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.sketch import LEVERAGE_PROBES
 from ridgekit.linalg.spectrum import Spectrum
@@ -44,9 +44,7 @@ def prepared(problem: Problem, criterion: str, least_alpha: float) -> Spectrum:
 def choose(problem: Problem, criterion: str, per_target: bool) -> Array:
     """Return the alpha, or one per target, that a criterion or a rule gives."""
     if criterion in rules.RULES:
-        return rules.by_rule(
-            decompose(problem, np.inf if is_iterative(problem) else 0.0), criterion, per_target
-        )
+        return rules.by_rule(path_spectrum(problem), criterion, per_target)
     return select([problem], criterion, per_target=per_target).alpha
 
 
@@ -99,16 +97,15 @@ class _Goal:
             else replace(self, spectra=spectra)
         )
 
-    def _pooled(self, scores: Array) -> Array:
-        return scores if self.per_target else scores.mean(axis=1, keepdims=True)
-
     def scores(self, alphas: Array) -> Array:
         if self.custom:
             return self.custom(self.parts[0].gather()[0], self.spectra[0])(alphas)
         if self._first_of_many:
             return self._screened(alphas)
         each = zip(self.parts, self.spectra, strict=True)
-        return self._pooled(np.hstack([score(p, s, self.criterion, alphas) for p, s in each]))
+        return pooled(
+            np.hstack([score(p, s, self.criterion, alphas) for p, s in each]), self.per_target
+        )
 
     def minimum(self, alphas: Array | None, hint: float | None = None) -> Minimum:
         if alphas is not None:
@@ -144,7 +141,9 @@ class _Goal:
     def _screened(self, alphas: Array) -> Array:
         """Return scores that are exact wherever they could be the least, and close elsewhere."""
         bounds = [many.bounds(alphas, self.per_target) for many in self._many()]
-        scores, doubt = (self._pooled(np.hstack(parts)) for parts in zip(*bounds, strict=True))
+        scores, doubt = (
+            pooled(np.hstack(parts), self.per_target) for parts in zip(*bounds, strict=True)
+        )
         places, columns = np.nonzero((doubt > 0) & (scores - doubt <= (scores + doubt).min(axis=0)))
         if places.size:
             scores[places, columns] = self._pairs(alphas[places], columns)
@@ -181,9 +180,9 @@ class _Goal:
         )
 
 
-def pooled(scores: Score, per_target: bool) -> Score:
-    """Average the scores over the targets, unless each target has its own alpha."""
-    return scores if per_target else lambda alphas: scores(alphas).mean(axis=1, keepdims=True)
+def pooled(scores: Array, per_target: bool) -> Array:
+    """Average (m, k) scores over the targets, unless each target has its own alpha."""
+    return scores if per_target else scores.mean(axis=1, keepdims=True)
 
 
 def require_rows(problem: Problem) -> None:

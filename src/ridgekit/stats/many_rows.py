@@ -12,6 +12,7 @@ from ridgekit.linalg.problem import Problem
 from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.spectrum import Spectrum
 from ridgekit.linalg.threads import blas_for, dot, map_spans
+from ridgekit.stats import shrinkage
 
 _LEAST_RANK, _MOST_TARGETS = 48, 4
 _TOLERANCE = 1e-10
@@ -33,7 +34,7 @@ def press(rows: Problem, spectrum: Spectrum, alphas: Array) -> Array | None:
     rounding = 4 * float(np.finfo(dtype).eps) * inflation**0.5
     if 5 * rounding * spectrum.rank / n**1.5 > _TOLERANCE:
         return None
-    kept = spectrum.gain(alphas) * spectrum.d[:, None]
+    kept = shrinkage.kept(spectrum.d, alphas)
     profiles, mix = _low_rank(kept)
     coef = basis @ (spectrum.z[:, :, None] * profiles[:, None, :]).reshape(spectrum.rank, -1)
     offset = centre.x_offset @ coef
