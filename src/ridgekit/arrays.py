@@ -67,10 +67,23 @@ def double(array: Array) -> Array:
 
 
 def take(array: Array, positions: Any, axis: int = 0) -> Array:
-    """Index one axis of a matrix by a slice, or by a NumPy array of positions."""
+    """Index one axis by a slice, or by a NumPy array of positions."""
     if isinstance(positions, slice) or not on_device(array):
-        return array[:, positions] if axis else array[positions, :]
+        return array[:, positions, ...] if axis else array[positions, ...]
     return namespace(array).take(array, like(positions, array), axis=axis)
+
+
+def scatter(matrix: Array, positions: Array, length: int) -> Array:
+    """Return `length` rows: those of `matrix` at `positions`, and zeros elsewhere."""
+    places = np.full(length, len(positions))
+    places[positions] = np.arange(len(positions))
+    return take(namespace(matrix).concat([matrix, zeros((1, matrix.shape[1]), matrix)]), places)
+
+
+def grouped(labels: Array) -> list[Array]:
+    """Return the positions of each distinct label, in the labels' sorted order."""
+    order = np.argsort(labels, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
 
 
 def column_dots(a: Array, b: Array) -> Array:

@@ -20,7 +20,8 @@ from ridgekit.tables import sources
 from ridgekit.tables.encoding import Column, Encoder
 from ridgekit.tables.names import Header
 from ridgekit.tables.options import ReadOptions, listed
-from ridgekit.tables.plan import Plan, Roles
+from ridgekit.tables.plan import Plan
+from ridgekit.tables.roles import Roles, require_same_columns, select
 from ridgekit.tables.table import Batch, Selection, Table
 
 # A file is streamed when its design would have more elements than this.
@@ -200,8 +201,8 @@ def _from_table(
     table = sources.open_table(data, roles.targets, Selection((), options))
     spelt = roles.spelt(table.sheets[0].header)
     if roles.features is None:
-        planning.require_same_columns(table.sheets, roles.ignore)
-    table.selection = planning.select(spelt, options)
+        require_same_columns(table.sheets, roles.ignore)
+    table.selection = select(spelt, options)
     named = {
         *spelt.categorical,
         *spelt.unpenalized,

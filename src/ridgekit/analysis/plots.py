@@ -11,6 +11,7 @@ import numpy as np
 from ridgekit import validation
 from ridgekit.analysis.canvas import BLUE, COLOURS, GREY, ORANGE, Subject, axes, label, legend, mark
 from ridgekit.analysis.summary import METHODS, largest_effects
+from ridgekit.arrays import Array
 from ridgekit.stats import bias_variance as errors_along
 from ridgekit.stats import criteria
 from ridgekit.stats import selection as scoring
@@ -162,10 +163,8 @@ def coefficients(
     """Draw the largest effects of one standard deviation, with their intervals."""
     subject = Subject.of(source, alpha, target)
     fit = subject.fit
-    columns, shown = (
-        fit.columns(subject.j, errors, level),
-        largest_effects(fit, subject.j)[:max_terms],
-    )
+    columns = fit.columns(subject.j, errors, level)
+    shown = largest_effects(fit, subject.j)[:max_terms]
     estimate, lower, upper = (
         columns[name][1:][shown] * fit.spread[shown] for name in ("estimate", "lower", "upper")
     )
@@ -245,23 +244,7 @@ def geometry(
     alphas = np.concatenate([[0], np.geomspace(d[-1] ** 2 / 1e3, d[0] ** 2 * 1e3, 200), [np.inf]])
     path = Vt.T @ (factors.kept(d, alphas) * (U @ y / d)[:, None])
     best, radius = path[:, 0], float(np.linalg.norm(point))
-    reach = 0.75 * max(float(np.linalg.norm(best)), 1e-300) + 0.6 * radius
-    grid = np.stack(
-        np.meshgrid(*(np.linspace(c - reach, c + reach, 200) for c in (best - point / 2) / 2)),
-        axis=-1,
-    )
-    excess, touching, at_zero = (
-        (((b - best) @ Vt.T * d) ** 2).sum(axis=-1) for b in (grid, point, 0 * point)
-    )
-    ax.contour(
-        *grid.transpose(2, 0, 1),
-        excess,
-        at_zero * np.array([0.02, 0.1, 0.25, 0.5, 1]),
-        colors=GREY,
-        linewidths=0.7,
-    )
-    if touching > 0:
-        ax.contour(*grid.transpose(2, 0, 1), excess, [touching], colors=BLUE, linewidths=1.2)
+    _contours(ax, Vt.T * d, best, point)
     angles = np.linspace(0, 2 * np.pi, 200)
     ax.plot(
         radius * np.cos(angles), radius * np.sin(angles), "--", color=ORANGE, label="equal penalty"
@@ -276,3 +259,17 @@ def geometry(
     ax.set(aspect="equal", title="Two scaled coefficients")
     ax.legend(fontsize=8, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
     return ax
+
+
+def _contours(ax: "Axes", root: Array, best: Array, point: Array) -> None:
+    """Draw contours of ‖(β - best) root‖², one of which passes through `point`."""
+    reach = 0.75 * max(float(np.linalg.norm(best)), 1e-300) + 0.6 * float(np.linalg.norm(point))
+    sides = (np.linspace(c - reach, c + reach, 200) for c in (best - point / 2) / 2)
+    x, y = np.meshgrid(*sides)
+    excess, touching, at_zero = (
+        (((b - best) @ root) ** 2).sum(axis=-1) for b in (np.dstack([x, y]), point, 0 * point)
+    )
+    levels = at_zero * np.array([0.02, 0.1, 0.25, 0.5, 1])
+    ax.contour(x, y, excess, levels, colors=GREY, linewidths=0.7)
+    if touching > 0:
+        ax.contour(x, y, excess, [touching], colors=BLUE, linewidths=1.2)

@@ -72,12 +72,10 @@ class Predictor:
 
     def _encoded(self, data: Any, reading: dict[str, Any]) -> Iterator[Encoded]:
         if not is_table(data):
-            X, encoder = (
-                validation.as_matrix(
-                    data if validation.is_sparse(data) else validation.as_real(data, "data"), "data"
-                ),
-                self.fit.encoder,
+            X = validation.as_matrix(
+                data if validation.is_sparse(data) else validation.as_real(data, "data"), "data"
             )
+            encoder = self.fit.encoder
             names = [column.name for column in encoder.columns]
             if X.shape[1] == self.fit.array_width != len(names):
                 places = {name: place for place, name in enumerate(array_names(X.shape[1]))}

@@ -155,11 +155,7 @@ class Fit:
         frames = [
             pd.DataFrame(self.columns(j, errors, level), index) for j in range(len(self.responses))
         ]
-        return (
-            frames[0]
-            if len(frames) == 1
-            else pd.concat(frames, keys=self.targets, names=["target"])
-        )
+        return self._stacked(frames)
 
     def diagnostics(self) -> "pd.DataFrame":
         """Return each row's fitted value, residuals, leverage and Cook's distance.
@@ -172,6 +168,11 @@ class Fit:
         used: Array = self.trained("This").used
         for frame in frames:
             frame.index = pd.Index(np.flatnonzero(used), name="row")
+        return self._stacked(frames)
+
+    def _stacked(self, frames: list["pd.DataFrame"]) -> "pd.DataFrame":
+        import pandas as pd
+
         return (
             frames[0]
             if len(frames) == 1

@@ -17,7 +17,7 @@ from ridgekit.analysis.files import writing
 from ridgekit.analysis.response import Choice, Quality, Response
 from ridgekit.analysis.result import Fit
 from ridgekit.arrays import Array
-from ridgekit.linalg.cross_products import Centre
+from ridgekit.linalg.centre import Centre
 from ridgekit.linalg.spectrum import Reduction, Spectrum
 from ridgekit.tables.encoding import Column, Encoder
 

@@ -15,7 +15,7 @@ from ridgekit.estimators.base import (
     in_precision,
     read_matrix,
 )
-from ridgekit.estimators.tuning import Routing
+from ridgekit.estimators.routing import Routing
 from ridgekit.linalg.banded import Banded
 from ridgekit.linalg.predict import predict
 from ridgekit.linalg.problem import Problem

@@ -9,11 +9,10 @@ from sklearn.utils.validation import check_array, validate_data
 
 from ridgekit import validation
 from ridgekit.arrays import Array, host, is_dask, is_single, namespace, on_device
-from ridgekit.linalg.penalty import as_penalty
 from ridgekit.linalg.predict import predict
 from ridgekit.linalg.problem import Problem
+from ridgekit.linalg.reading import as_options, as_problem
 from ridgekit.linalg.refine import Solution
-from ridgekit.linalg.rows import Rows
 
 
 def read_matrix(estimator: BaseEstimator, X: Any, *, reset: bool) -> Array:
@@ -93,23 +92,15 @@ class LinearModel(Estimator):
     penalty: Any
 
     def _options(self, p: int) -> dict[str, Any]:
-        validation.require_flags(fit_intercept=self.fit_intercept, standardize=self.standardize)
-        flags = {"fit_intercept": bool(self.fit_intercept), "standardize": bool(self.standardize)}
-        return flags | {"penalty": as_penalty(self.penalty, p)}
+        return as_options(p, self.fit_intercept, self.standardize, self.penalty)
 
     def _read(self, X: Any, y: Any, sample_weight: Any) -> Problem:
         """Validate the data for a fresh fit, and note the shape and precision of the results."""
         self.__dict__.pop("_stream", None)
         X = read_matrix(self, X, reset=True)
-        options, self._single = self._options(X.shape[1]), is_single(X)
-        if type(X) is not np.ndarray and is_dask(X):
-            from ridgekit.linalg.cluster import array_problem
-
-            problem, self._y_ndim = array_problem(X, y, sample_weight, **options)
-            return problem
-        y = validation.as_targets(y, X.shape[0], beside=X)
-        self._y_ndim = y.ndim
-        return Rows.of(X, y, validation.as_weights(sample_weight, X.shape[0]), **options)
+        self._single = is_single(X)
+        problem, self._y_ndim = as_problem(X, y, sample_weight, self._options(X.shape[1]))
+        return problem
 
     def _store(self, solution: Solution) -> None:
         coef, intercept = solution.coef.T, solution.intercept

@@ -14,7 +14,6 @@ from ridgekit import validation
 from ridgekit.arrays import Array, host, is_dask, like, on_device
 from ridgekit.estimators.base import LinearModel, Transaction, read_matrix
 from ridgekit.estimators.ridge import checked_alphas, solve_at
-from ridgekit.estimators.ridge_cv import fitted_copy
 from ridgekit.estimators.tuning import Tuned
 from ridgekit.linalg.problem import Problem
 
@@ -187,6 +186,8 @@ class RidgeClassifierCV(_Classifier, Tuned):
         As in `RidgeClassifier`.
     """
 
+    _untuned = RidgeClassifier
+
     def __init__(
         self,
         alphas: Any = None,
@@ -219,12 +220,3 @@ class RidgeClassifierCV(_Classifier, Tuned):
             self.alpha_is_estimate_ = solution.route == "sparse-cg"
             self._store(solution)
         return self
-
-    def _model(self, alpha: float, coef: Array, intercept: Array) -> RidgeClassifier:
-        model = RidgeClassifier(
-            alpha,
-            fit_intercept=self.fit_intercept,
-            standardize=self.standardize,
-            penalty=self.penalty,
-        )
-        return fitted_copy(model, self, coef, intercept)

@@ -11,6 +11,7 @@ from ridgekit.arrays import EPS, SINGLE_EPS, Array, host, is_dask, is_single, li
 from ridgekit.estimators.base import Estimator, Regressor, Transaction, in_precision, read_matrix
 from ridgekit.estimators.kernels import Kernel
 from ridgekit.estimators.tuning import Tuned
+from ridgekit.linalg.centre import origins
 from ridgekit.linalg.kernel import KernelRows
 from ridgekit.linalg.refine import Solution
 from ridgekit.linalg.route import solve
@@ -52,7 +53,7 @@ class _KernelModel(MultiOutputMixin, Regressor, RegressorMixin, Estimator):
     def _kernel(self, rows: Rows, gamma: float | None) -> Kernel:
         kernel = Kernel(self.kernel, gamma, self.degree, self.coef0, self.kernel_params)
         if self.kernel == "rbf" or (self.kernel == "linear" and self.fit_intercept):
-            return replace(kernel, origin=replace(rows, fit_intercept=True).origin()[0])
+            return replace(kernel, origin=origins(replace(rows, fit_intercept=True))[0])
         return kernel
 
     def _problem(self, rows: Rows, kernel: Kernel) -> KernelRows:
@@ -73,14 +74,10 @@ class _KernelModel(MultiOutputMixin, Regressor, RegressorMixin, Estimator):
 
     def _store(self, rows: Rows, fits: list[tuple[Kernel, Array, Solution]]) -> None:
         """Keep each kernel, the targets that use it, and their solution."""
-        xp, back = (
-            namespace(rows.Y),
-            np.argsort(np.concatenate([targets for _, targets, _ in fits])),
-        )
+        xp = namespace(rows.Y)
+        back = np.argsort(np.concatenate([targets for _, targets, _ in fits]))
         dual = take(xp.concat([solution.coef for *_, solution in fits], axis=1), back, 1)
-        intercept = take(
-            xp.concat([solution.intercept for *_, solution in fits])[None, :], back, 1
-        )[0, :]
+        intercept = take(xp.concat([solution.intercept for *_, solution in fits]), back)
         # These stay in float64 even for float32 data, since they cancel in every prediction.
         self.dual_coef_ = dual[:, 0] if self._y_ndim == 1 else dual
         self.intercept_ = (
@@ -96,10 +93,8 @@ class _KernelModel(MultiOutputMixin, Regressor, RegressorMixin, Estimator):
         X = X.compute() if is_dask(X) else X
         validation.require_finite(host(X), "X")
         dual = like(self.dual_coef_[:, None] if self._y_ndim == 1 else self.dual_coef_, X)
-        xp, back = (
-            namespace(dual),
-            np.argsort(np.concatenate([targets for _, targets in self._kernels])),
-        )
+        xp = namespace(dual)
+        back = np.argsort(np.concatenate([targets for _, targets in self._kernels]))
         parts = [
             xp.concat(
                 [

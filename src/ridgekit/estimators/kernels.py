@@ -9,7 +9,7 @@ from sklearn.metrics.pairwise import kernel_metrics, pairwise_kernels
 
 from ridgekit import validation
 from ridgekit.arrays import Array, column_dots, double, host, like, namespace, on_device
-from ridgekit.linalg.rows import Rows
+from ridgekit.linalg.rows import shifted
 from ridgekit.linalg.threads import blocks, map_spans
 
 _OF_PRODUCTS = ("linear", "poly", "polynomial", "sigmoid", "rbf")
@@ -39,7 +39,7 @@ class Kernel:
     def _shifted(self, X: Array) -> Array:
         if validation.is_sparse(X):
             origin = np.zeros(X.shape[1]) if self.origin is None else host(self.origin)
-            return Rows(X, X).less(origin)
+            return shifted(X, origin)
         return double(X) if self.origin is None else double(X) - like(self.origin, X)
 
     @np.errstate(all="ignore")

@@ -6,11 +6,11 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
 from ridgekit import validation
-from ridgekit.arrays import Array
 from ridgekit.estimators.base import Regressor, Transaction
 from ridgekit.estimators.ridge import Ridge
 from ridgekit.estimators.streaming import Streaming
-from ridgekit.estimators.tuning import Tuned, Tuner
+from ridgekit.estimators.tuner import Tuner
+from ridgekit.estimators.tuning import Tuned
 from ridgekit.linalg.problem import Problem
 from ridgekit.linalg.refine import Solution
 from ridgekit.stats.criteria import CRITERIA
@@ -28,23 +28,6 @@ def _needs_no_rows(model: "RidgeCV") -> bool:
         and model.scoring is None
         and not model.store_cv_results
     )
-
-
-def fitted_copy(model: Any, source: Any, coef: Array, intercept: Array) -> Any:
-    """Make `model` a fit with these coefficients, on the columns that `source` has seen."""
-    for name in (
-        "n_features_in_",
-        "feature_names_in_",
-        "_single",
-        "_y_ndim",
-        "_labeller",
-        "classes_",
-    ):
-        if name in vars(source):
-            setattr(model, name, getattr(source, name))
-    model._y_ndim = min(model._y_ndim, coef.shape[1])
-    model._store(Solution(coef, intercept, "fold"))
-    return model
 
 
 class RidgeCV(MultiOutputMixin, Regressor, RegressorMixin, Tuned, Streaming):
@@ -84,6 +67,8 @@ class RidgeCV(MultiOutputMixin, Regressor, RegressorMixin, Tuned, Streaming):
     coef_, intercept_, solver_, n_features_in_, feature_names_in_
         As in `Ridge`.
     """
+
+    _untuned = Ridge
 
     def __init__(
         self,
@@ -148,12 +133,3 @@ class RidgeCV(MultiOutputMixin, Regressor, RegressorMixin, Tuned, Streaming):
         self._record(best, tuner, problem, self._y_ndim, self._single)
         self.alpha_is_estimate_ = solution.route == "sparse-cg"
         return solution
-
-    def _model(self, alpha: float, coef: Array, intercept: Array) -> Ridge:
-        model = Ridge(
-            alpha,
-            fit_intercept=self.fit_intercept,
-            standardize=self.standardize,
-            penalty=self.penalty,
-        )
-        return fitted_copy(model, self, coef, intercept)

@@ -5,8 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from ridgekit.arrays import Array, host, like, namespace, take, zeros
-from ridgekit.linalg.cross_products import column_scales, cross_products
+from ridgekit.arrays import Array, grouped, host, like, namespace, take, zeros
+from ridgekit.linalg.centre import column_scales
+from ridgekit.linalg.cross_products import cross_products
 from ridgekit.linalg.iterative import design_of
 from ridgekit.linalg.kernel import KernelRows
 from ridgekit.linalg.outer_products import OuterProducts, outer_products
@@ -103,18 +104,17 @@ class Banded:
 
     def solve(self, factors: Array, choices: Array, alphas: Array) -> Solution:
         """Fit each target at its own alpha, under the row of `factors` that it chose."""
-        order = np.argsort(choices, kind="stable")
-        groups = np.split(order, np.flatnonzero(np.diff(choices[order])) + 1)
+        groups = grouped(choices)
         build = self.as_kernel if self.has_kernels else self.reweighted
         parts = [
             solve(_with_targets(build(factors[choices[some[0]]]), some), alphas[some])
             for some in groups
         ]
-        xp, back = namespace(parts[0].coef), np.argsort(order)
+        xp, back = namespace(parts[0].coef), np.argsort(np.concatenate(groups))
         coef = take(xp.concat([part.coef for part in parts], axis=1), back, 1)
         if self.has_kernels:
             return self._from_dual(coef, factors[choices])
-        intercept = take(xp.concat([part.intercept for part in parts])[:, None], back)[:, 0]
+        intercept = take(xp.concat([part.intercept for part in parts]), back)
         return Solution(coef, intercept, parts[0].route)
 
     def _from_dual(self, dual: Array, factors: Array) -> Solution:

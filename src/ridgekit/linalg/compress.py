@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ridgekit.arrays import Array
+from ridgekit.linalg.centre import origins
 from ridgekit.linalg.complete import Contrasts
 from ridgekit.linalg.cross_products import cross_products
 from ridgekit.linalg.factor import factorize
@@ -34,7 +35,7 @@ class Compressed:
         if rows.n > _most_pending(rows):
             return _compress(rows, np.zeros(rows.p), np.zeros(rows.k))
         with np.errstate(all="ignore"):
-            origin = rows.origin()
+            origin = origins(rows)
             piece = _shifted(rows, *origin)
             if not (piece.X * piece.X).sum() + (piece.Y * piece.Y).sum() < LARGEST**2:
                 rows.refuse_values()
@@ -90,10 +91,8 @@ def _compress(rows: Rows, x_origin: Array, y_origin: Array) -> Compressed:
         R, T, order, z, rss, _ = factorize(rows, products, columns)
         X[: len(R), order] = np.hstack([R, R @ T]) * np.sqrt(squares[order])
         Y[: len(R)], Y[-1] = z, np.sqrt(np.maximum(rss, 0))
-    contrasts, weight = (
-        Contrasts.of(np.ones(size + 1)),
-        centre.weight / (size + 1),
-    )
+    contrasts = Contrasts.of(np.ones(size + 1))
+    weight = centre.weight / (size + 1)
     # Adding the origins rounds, and the offsets take up what was lost.
     new_x, new_y = x_origin + centre.x_origin, y_origin + centre.y_origin
     X = contrasts.expand(X) / weight**0.5 + (

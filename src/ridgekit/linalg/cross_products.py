@@ -7,6 +7,7 @@ from functools import partial, reduce
 import numpy as np
 
 from ridgekit.arrays import Array, column_dots, double, host, like, namespace, take
+from ridgekit.linalg.centre import Centre, origins
 from ridgekit.linalg.problem import LARGEST, SMALLEST, Problem
 from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.threads import dot
@@ -14,40 +15,6 @@ from ridgekit.linalg.threads import dot
 # Past this cancellation in centring, the pass is repeated about the true mean.
 _MOST_CANCELLATION = 64.0
 _THIN_ENTRIES = 2**20
-
-
-@dataclass(frozen=True, slots=True)
-class Centre:
-    """Weighted means, each held as origin + offset so that a large mean costs no digits.
-
-    Without an intercept all four are zero. `weight` is Σw.
-    """
-
-    x_origin: Array
-    x_offset: Array
-    y_origin: Array
-    y_offset: Array
-    weight: float
-
-    def gap_to(self, other: "Centre") -> tuple[Array, Array]:
-        """Return the other means of X and of Y, less these."""
-        return (
-            (other.x_origin - self.x_origin) + (other.x_offset - self.x_offset),
-            (other.y_origin - self.y_origin) + (other.y_offset - self.y_offset),
-        )
-
-    def centred_x(self, X: Array) -> Array:
-        """Return a float64 copy of dense rows on the host, less the mean."""
-        centred = np.subtract(X, self.x_origin, dtype=np.float64)
-        centred -= self.x_offset
-        return centred
-
-    def centred_y(self, Y: Array) -> Array:
-        return np.subtract(Y, self.y_origin, dtype=np.float64) - self.y_offset
-
-    def intercept(self, coef: Array) -> Array:
-        """Return ȳ - x̄'β for coefficients of shape (..., p, k)."""
-        return (self.y_origin - self.x_origin @ coef) + (self.y_offset - self.x_offset @ coef)
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,16 +41,8 @@ class CrossProducts:
 
     def targets(self, some: Array) -> "CrossProducts":
         """Return the products for the targets at these positions."""
-        centre = self.centre
-        origin, offset, yy = (
-            take(v[:, None], some)[:, 0] for v in (centre.y_origin, centre.y_offset, self.yy)
-        )
-        return replace(
-            self,
-            centre=replace(centre, y_origin=origin, y_offset=offset),
-            xy=take(self.xy, some, 1),
-            yy=yy,
-        )
+        centre, xy, yy = self.centre.targets(some), take(self.xy, some, 1), take(self.yy, some)
+        return replace(self, centre=centre, xy=xy, yy=yy)
 
     def merge(self, other: "CrossProducts") -> "CrossProducts":
         return self.pooled([self, other])
@@ -94,10 +53,8 @@ class CrossProducts:
         if len(parts) == 1:
             return parts[0]
         # Stay at the heaviest set's origin, from which the mean moves least.
-        base, xp = (
-            max((part.centre for part in parts), key=lambda c: c.weight),
-            namespace(parts[0].xx),
-        )
+        base = max((part.centre for part in parts), key=lambda c: c.weight)
+        xp = namespace(parts[0].xx)
         weights = np.array([part.centre.weight for part in parts])
         dx, dy = (
             xp.stack(gaps)
@@ -135,7 +92,7 @@ def cross_products(rows: Problem, *, single: bool = False) -> CrossProducts:
 
 @np.errstate(all="ignore")
 def _of_part(rows: Rows, single: bool) -> CrossProducts:
-    products = _one_pass(rows, *rows.origin(), single)
+    products = _one_pass(rows, *origins(rows), single)
     if products.cancellation > _MOST_CANCELLATION:
         c = products.centre
         offset = c.x_offset
@@ -146,28 +103,6 @@ def _of_part(rows: Rows, single: bool) -> CrossProducts:
     if not (single or products.squares.sum() + host(products.yy).sum() < LARGEST**2):
         rows.refuse_values()
     return products
-
-
-def column_scales(rows: Problem, squares: Array, weight: float) -> tuple[Array, Array]:
-    """From the columns' centred sums of squares, return which vary and each one's scale."""
-    varies = squares > SMALLEST**2
-    count = np.count_nonzero(varies)
-    if count < rows.p and (rows.standardize or not count):
-        _refuse_underflow(rows, np.flatnonzero(~varies))
-    return varies, rows.scales(squares, weight)
-
-
-def _refuse_underflow(rows: Problem, columns: Array) -> None:
-    """Refuse to take for constant those `columns` whose squares merely underflowed."""
-    _, varies = rows.fold(
-        lambda part: part.first_and_varying(columns),
-        lambda a, b: (a[0], a[1] | b[1] | (a[0] != b[0])),
-    )
-    if varies.any():
-        raise ValueError(
-            f"X varies by less than the limit of {SMALLEST:g} in column "
-            f"{columns[varies][0]} (counting from 0). Rescale it."
-        )
 
 
 def _one_pass(rows: Rows, x_origin: Array, y_origin: Array, single: bool) -> CrossProducts:

@@ -45,11 +45,9 @@ def typical_square(design: Design) -> float:
 
 def solve_iteratively(rows: Rows, alphas: Array, limits: Limits) -> Solution:
     design, alphas = design_of(rows), np.broadcast_to(alphas, rows.k)
-    scaled, iterations, errors = (
-        np.zeros((rows.p, rows.k)),
-        np.zeros(rows.k, np.int32),
-        np.zeros(rows.k),
-    )
+    scaled = np.zeros((rows.p, rows.k))
+    iterations = np.zeros(rows.k, np.int32)
+    errors = np.zeros(rows.k)
     finite = np.flatnonzero(alphas < np.inf)
     for part in blocks(range(len(finite)), _TARGETS_AT_ONCE):
         some = finite[part]

@@ -5,10 +5,21 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.linalg
 
-from ridgekit.arrays import EPS, Array, double, host, like, namespace, on_device, take, zeros
+from ridgekit.arrays import (
+    EPS,
+    Array,
+    double,
+    host,
+    like,
+    namespace,
+    on_device,
+    scatter,
+    take,
+    zeros,
+)
+from ridgekit.linalg.centre import Centre
 from ridgekit.linalg.cholesky import Cholesky, probes
 from ridgekit.linalg.complete import Contrasts
-from ridgekit.linalg.cross_products import Centre
 from ridgekit.linalg.refine import Solution, relative_size
 from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.spectrum import LeftVectors, Spectrum
@@ -35,21 +46,15 @@ class KernelRows(Rows):
         return self.X if self.index is None else take(self.x(), self.index, 1)
 
     def split(self, train: Array, test: Array) -> tuple[Rows, Rows]:
-        columns, inside, outside = (
-            take(self.X, self.numbers(train), 1),
-            self.take(train),
-            self.take(test),
-        )
+        columns = take(self.X, self.numbers(train), 1)
+        inside = self.take(train)
+        outside = self.take(test)
         kernel = replace(inside, X=take(columns, inside.index), Y=inside.y(), index=None)
         return kernel, Rows(take(columns, outside.index), outside.y(), outside.weights)
 
     def spread(self, dual: Array) -> Array:
         """Give the columns of the rows that are not in use a coefficient of zero."""
-        if self.index is None:
-            return dual
-        places = np.full(self.p, self.n)
-        places[self.index] = np.arange(self.n)
-        return take(namespace(dual).concat([dual, zeros((1, dual.shape[1]), dual)]), places)
+        return dual if self.index is None else scatter(dual, self.index, self.p)
 
 
 def _reduced(rows: KernelRows) -> tuple[Array, Array, Centre, Contrasts, float]:

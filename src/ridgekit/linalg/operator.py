@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ridgekit.arrays import Array
-from ridgekit.linalg.cross_products import Centre, column_scales
+from ridgekit.linalg.centre import Centre, column_scales, origins
 from ridgekit.linalg.problem import LARGEST
 from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.spectrum import RANK_TOLERANCE
@@ -25,7 +25,7 @@ class Design:
 
     @np.errstate(all="ignore")
     def __init__(self, rows: Rows) -> None:
-        x_origin, y_origin = rows.origin()
+        x_origin, y_origin = origins(rows)
         plain = rows.index is None and rows.X.dtype == np.float64 and not x_origin.any()
         self.X = rows.X if plain else rows.less(x_origin)
         self.n, self._weighted = rows.n, rows.weights is not None
@@ -68,16 +68,12 @@ class Design:
                 self._parts[span] = X[span.start : span.stop] if isinstance(X, np.ndarray) else X
             else:
                 # Slicing, and the usual constructor, would copy the entries.
-                part, pointers = (
-                    type(X)((len(span), X.shape[1])),
-                    X.indptr[span.start : span.stop + 1],
-                )
+                part = type(X)((len(span), X.shape[1]))
+                pointers = X.indptr[span.start : span.stop + 1]
                 entries = slice(pointers[0], pointers[-1])
-                part.data, part.indices, part.indptr = (
-                    X.data[entries],
-                    X.indices[entries],
-                    pointers - pointers[0],
-                )
+                part.data = X.data[entries]
+                part.indices = X.indices[entries]
+                part.indptr = pointers - pointers[0]
                 self._parts[span] = part
         return self._parts[span]
 

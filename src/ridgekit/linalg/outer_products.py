@@ -9,8 +9,8 @@ from typing import TypeVar
 import numpy as np
 
 from ridgekit.arrays import Array, column_dots, double, host, like, namespace, on_device, zeros
+from ridgekit.linalg.centre import Centre, column_scales, origins
 from ridgekit.linalg.complete import Contrasts
-from ridgekit.linalg.cross_products import Centre, column_scales
 from ridgekit.linalg.problem import LARGEST, SMALLEST
 from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.threads import blocks, dot, map_spans
@@ -83,7 +83,7 @@ def _trace(matrix: Array) -> float:
 
 def _origin(rows: Rows) -> tuple[Array, Array]:
     if rows.weights is None or not rows.fit_intercept or rows.is_thin:
-        return rows.origin()
+        return origins(rows)
     # One heavy row can hold the weighted mean far from the others.
     heaviest = np.array([np.argmax(rows.weights)])
     x, share = double(rows.x(heaviest)[0, :]), like(rows.weights / rows.weights.sum(), rows.X)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ridgekit.arrays import EPS, Array, on_device, take
-from ridgekit.linalg.cross_products import Centre
+from ridgekit.linalg.centre import Centre
 from ridgekit.linalg.problem import SMALLEST, Problem
 from ridgekit.linalg.residuals import CompensatedResiduals, exact_intercept, residual_products
 from ridgekit.linalg.rows import Rows
@@ -28,9 +28,7 @@ class Solution(NamedTuple):
     iterations: Array | None = None
 
     def targets(self, some: Array) -> "Solution":
-        return Solution(
-            take(self.coef, some, 1), take(self.intercept[:, None], some)[:, 0], self.route
-        )
+        return Solution(take(self.coef, some, 1), take(self.intercept, some), self.route)
 
 
 def is_small(rows: Problem) -> bool:

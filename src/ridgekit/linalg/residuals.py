@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from ridgekit.arrays import Array
-from ridgekit.linalg.cross_products import Centre
+from ridgekit.linalg.centre import Centre
 from ridgekit.linalg.problem import Problem
 from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.threads import dot, map_spans

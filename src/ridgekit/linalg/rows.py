@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NoReturn, Self, TypeVar
 import numpy as np
 
 from ridgekit import validation
-from ridgekit.arrays import Array, double, host, like, on_device, take, zeros
+from ridgekit.arrays import Array, double, host, like, on_device, take
 from ridgekit.linalg.problem import LARGEST, Chosen, Problem
 from ridgekit.linalg.threads import blocks, map_spans
 
@@ -15,7 +15,6 @@ T = TypeVar("T")
 
 _BLOCK_ELEMENTS = 2**19
 _DEVICE_ELEMENTS = 2**25
-_SAMPLE_ROWS = 64
 
 
 class Block(NamedTuple):
@@ -60,7 +59,7 @@ class Rows(Problem):
         """Copy the rows in use of several parts into one."""
         weighted = any(part.weights is not None for part in parts)
         return cls(
-            stack_rows([part.X[part._source(slice(None))] for part in parts]),
+            stack_rows([part.stored() for part in parts]),
             np.vstack([part.y() for part in parts]),
             np.concatenate([part.row_weights() for part in parts]) if weighted else None,
             labels=np.concatenate([part.names(np.arange(part.n)) for part in parts]),
@@ -137,22 +136,16 @@ class Rows(Problem):
         part = self.X[source] if columns == slice(None) else self.X[source, columns]
         return part if isinstance(part, np.ndarray) else part.toarray()
 
+    def stored(self, positions: Any = slice(None)) -> Array:
+        """Like `x` for rows on the host, but sparse if X is."""
+        return self.X[self._source(positions)]
+
     def y(self, positions: Any = slice(None)) -> Array:
         return take(self.Y, self._source(positions))
 
     def less(self, origin: Array, positions: Any = slice(None)) -> Array:
         """Return a float64 copy of rows of X less `origin`, which is sparse if X is."""
-        part = self.X[self._source(positions)]
-        if not self.is_sparse:
-            return np.subtract(part, origin, dtype=np.float64)
-        from scipy import sparse
-
-        part = part.astype(np.float64, copy=part is self.X or part.shape == self.X.shape)
-        if origin.any():
-            part = part - sparse.csr_array(np.ones((part.shape[0], 1))) @ sparse.csr_array(
-                origin[None, :]
-            )
-        return part
+        return shifted(self.stored(positions), origin)
 
     def row_weights(self, positions: Any = slice(None)) -> Array:
         weights = np.broadcast_to(1.0, self.n) if self.weights is None else self.weights
@@ -178,33 +171,6 @@ class Rows(Problem):
             if last - first == len(numbers) - 1 and (np.diff(numbers) == 1).all():
                 return slice(int(first), int(last) + 1)
         return numbers
-
-    def origin(self) -> tuple[Array, Array]:
-        """Choose points near the means of X and Y, to subtract before multiplying.
-
-        A constant column is its own origin, exactly. X's origin is zero, which saves a copy,
-        when the means are small beside the spreads.
-        """
-        if not self.fit_intercept:
-            return zeros(self.p, self.X), zeros(self.k, self.X)
-        sample = slice(None, None, max(self.n // _SAMPLE_ROWS, 1))
-        # Only a sparse column that is mostly filled can have a large mean.
-        columns, X = np.arange(self.p), self.X[self._source(sample)] if self.is_sparse else None
-        if X is not None:
-            columns = np.flatnonzero(2 * np.bincount(X.indices, minlength=self.p) > X.shape[0])
-        X = host(self.x(sample)) if X is None else X[:, columns].toarray()
-        X, Y = X.astype(np.float64), host(self.y(sample)).astype(np.float64)
-        x, y = X[0] + (X - X[0]).mean(axis=0), Y[0] + (Y - Y[0]).mean(axis=0)
-        X -= x
-        means, variances = x * x, np.einsum("ij,ij->j", X, X) / len(X)
-        harmless = means <= 4 * variances
-        # The means of all columns add up in XX', so wide data tolerates less.
-        together = not self.is_wide or 4 * means.sum() <= variances.sum()
-        if self.is_sparse or (together and harmless.all() and self.n * self.p > 2**15):
-            x[harmless] = 0
-        whole = np.zeros(self.p)
-        whole[columns] = x
-        return like(whole, self.X), like(y, self.X)
 
     def blocks(
         self,
@@ -261,7 +227,7 @@ class Rows(Problem):
                 if (
                     name == "X"
                     and self.is_sparse
-                    and (abs(self.X[self._source(part)].data) <= LARGEST).all()
+                    and (abs(self.stored(part).data) <= LARGEST).all()
                 ):
                     continue
                 values = host(read(part)).astype(np.float64)
@@ -272,16 +238,16 @@ class Rows(Problem):
                 validation.refuse_any(np.abs(values) > LARGEST, name, problem, numbers[part])
         raise ValueError("The weighted squares of X or y overflow. Rescale them or the weights.")
 
-    def first_and_varying(self, columns: Array) -> tuple[Array, Array]:
-        """Return the first row of `columns`, or 0 with no intercept, and which differ from it."""
-        first = host(self.x(slice(1)))[0] * self.fit_intercept
-        if self.is_sparse:
-            some = replace(self, X=self.X[:, columns])
-            return first[columns], abs(some.less(first[columns].astype(np.float64))).sum(axis=0) > 0
-        first, varies = first[columns], np.zeros(len(columns), dtype=bool)
-        for part in blocks(range(self.n), self.block_rows):
-            varies |= (host(self.x(part))[:, columns] != first).any(axis=0)
-        return first, varies
+
+def shifted(X: Array, origin: Array) -> Array:
+    """Return a float64 copy of X less `origin`, which is sparse if X is."""
+    if not validation.is_sparse(X):
+        return np.subtract(X, origin, dtype=np.float64)
+    from scipy import sparse
+
+    if not origin.any():
+        return X.astype(np.float64)
+    return X - sparse.csr_array(np.ones((X.shape[0], 1))) @ sparse.csr_array(origin[None, :])
 
 
 def stack_rows(matrices: Sequence[Array]) -> Array:

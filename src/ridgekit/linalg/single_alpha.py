@@ -6,8 +6,9 @@ Each returns None when it cannot vouch for its digits.
 import numpy as np
 
 from ridgekit.arrays import EPS, SINGLE_EPS, Array
+from ridgekit.linalg.centre import column_scales
 from ridgekit.linalg.cholesky import PROBES, Cholesky, probes
-from ridgekit.linalg.cross_products import column_scales, cross_products
+from ridgekit.linalg.cross_products import cross_products
 from ridgekit.linalg.outer_products import outer_products
 from ridgekit.linalg.problem import Problem
 from ridgekit.linalg.refine import GOAL, MOST_STEPS, NormalEquations, Solution, relative_size

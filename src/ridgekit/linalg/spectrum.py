@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from ridgekit.arrays import Array, like, namespace, take
-from ridgekit.linalg.cross_products import Centre
+from ridgekit.linalg.centre import Centre
 
 # The estimated relative error that a route must stay under.
 TOLERANCE = 2e-11
@@ -44,11 +44,11 @@ class LeftVectors(NamedTuple):
     complement: Array
 
     def take(self, rows: Any) -> "LeftVectors":
-        return LeftVectors(
-            take(self.U, rows),
-            take(self.residuals, rows),
-            take(self.complement[:, None], rows)[:, 0],
-        )
+        return LeftVectors(*(take(member, rows) for member in self))
+
+    def complement_at(self, S: Array) -> Array:
+        """Return 1 - h, (b, m), given the share S, (r, m), that each penalty removes."""
+        return (self.U * self.U) @ S + self.complement[:, None]
 
 
 class Density(NamedTuple):
@@ -218,13 +218,12 @@ class Spectrum:
 
     def targets(self, part: slice) -> "Spectrum":
         """Return the same decomposition for some of the targets."""
-        centre = self.centre
         some = replace(
             self,
             z=self.z[:, part],
             rss=self.rss[part],
             left=self.left and self.left._replace(residuals=self.left.residuals[:, part]),
-            centre=replace(centre, y_origin=centre.y_origin[part], y_offset=centre.y_offset[part]),
+            centre=self.centre.targets(part),
             reduction=self.reduction and replace(self.reduction, z=self.reduction.z[:, part]),
         )
         vars(some).update(

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 import scipy.linalg
 
-from ridgekit.arrays import EPS, Array, column_dots, host, like, namespace, take, zeros
+from ridgekit.arrays import EPS, Array, column_dots, host, like, scatter, take
+from ridgekit.linalg.centre import column_scales
 from ridgekit.linalg.cholesky import PROBES, probes
-from ridgekit.linalg.cross_products import column_scales, cross_products
+from ridgekit.linalg.cross_products import cross_products
 from ridgekit.linalg.factor import CANCELS, Factor, factorize
 from ridgekit.linalg.problem import Problem
 from ridgekit.linalg.residuals import residual_products
@@ -105,10 +106,7 @@ def _assemble(
     route: str,
     noise: float = 0.0,
 ) -> Spectrum:
-    # A last row of zeros serves the constant columns.
-    places = np.full(rows.p, len(columns))
-    places[columns] = np.arange(len(columns))
-    right = take(namespace(V).concat([V, zeros((1, V.shape[1]), V)]), places)
+    right = scatter(V, columns, rows.p)
     centre, free = cross_products(rows).centre, int(rows.fit_intercept)
     return Spectrum(d, z, rss, right, None, centre, scale, rows.count, free, route, noise)
 

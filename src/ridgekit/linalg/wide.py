@@ -44,10 +44,8 @@ def fast_spectrum(rows: Rows) -> Spectrum | None:
     rank = int(np.count_nonzero(ROUGH * values > noise))
     d, z, basis = squares[:rank] ** 0.5, U.T @ products.y, products.contrasts.expand(U)
     right = _DualDirections(products, U[:, :rank], d)
-    residuals, complement = (
-        namespace(d).broadcast_to(zeros(1, d), (rows.n, rows.k)),
-        zeros(rows.n, d),
-    )
+    residuals = namespace(d).broadcast_to(zeros(1, d), (rows.n, rows.k))
+    complement = zeros(rows.n, d)
     if rank < len(values):
         if not (may_drop(values, rank, noise, U) and _is_null(right, U[:, rank:])):
             return None

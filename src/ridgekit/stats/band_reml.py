@@ -11,7 +11,8 @@ from scipy.linalg import lapack
 
 from ridgekit.arrays import EPS, Array, host, like
 from ridgekit.linalg.banded import Banded
-from ridgekit.linalg.cross_products import column_scales, cross_products
+from ridgekit.linalg.centre import column_scales
+from ridgekit.linalg.cross_products import cross_products
 from ridgekit.linalg.factor import factorize
 from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.threads import blas_for
@@ -57,10 +58,8 @@ def _minimise(evaluate: Callable[[Array], Terms], spare: int, centre: Array) -> 
         Q, log_det, df, cost = evaluate(np.exp(scaled / unit))
         return spare * np.log(Q / terms.Q) + log_det, (spare * cost / Q - df) / unit
 
-    bounds, options = (
-        optimize.Bounds(low * unit, high * unit),
-        {"ftol": 1e-15, "gtol": 1e-6, "maxls": 8},
-    )
+    bounds = optimize.Bounds(low * unit, high * unit)
+    options = {"ftol": 1e-15, "gtol": 1e-6, "maxls": 8}
     best = optimize.minimize(
         objective, logs * unit, jac=True, method="L-BFGS-B", bounds=bounds, options=options
     )

@@ -47,10 +47,8 @@ def along_path(
     assert coef is not None
     alphas = np.append(alphas, 0.0)
     bias = np.stack([_bias(spectrum, alphas, one) for one in coef], axis=1)
-    squared, variance = (
-        np.einsum("mkp,mkp->mk", bias, bias),
-        _variance(spectrum, alphas)[:, None] * noise,
-    )
+    squared = np.einsum("mkp,mkp->mk", bias, bias)
+    variance = _variance(spectrum, alphas)[:, None] * noise
     mse = squared + variance
     return BiasVariance(bias[:-1], squared[:-1], variance[:-1], mse[:-1], mse[-1], estimated)
 

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ridgekit.arrays import Array
-from ridgekit.linalg.rows import Rows
+from ridgekit.exceptions import Undefined
+from ridgekit.linalg.rows import shifted
 from ridgekit.linalg.spectrum import Spectrum
 from ridgekit.stats import criteria
 from ridgekit.stats.shrinkage import kept, removed
@@ -75,7 +76,7 @@ class Functionals(NamedTuple):
             lengths = (spectrum.reduce(centred) ** 2).sum(axis=1)
         else:
             centre, unit = spectrum.centre, spectrum.scale**-2.0
-            X = Rows(X, X).less(centre.x_origin)
+            X = shifted(X, centre.x_origin)
             result = coordinates(spectrum, X, 1.0) - coordinates(
                 spectrum, centre.x_offset[None], 0.0
             )
@@ -161,13 +162,19 @@ def _outside_of_columns(spectrum: Spectrum) -> Array:
     return result
 
 
-def covariance(spectrum: Spectrum, alphas: Array, noise: Noise, kind: str) -> Array:
-    """Return the coefficients' covariance at one alpha and for one target, with shape (p, p)."""
+def covariance(spectrum: Spectrum, alphas: Array, kind: str, variance: Array | None) -> Array:
+    """Return one target's covariance at one alpha, (p, p). σ² is estimated if not given."""
+    has_prior = kind == "posterior" and spectrum.nullity
+    if variance is None and not (alphas[0] or spectrum.spare or has_prior):
+        raise Undefined(
+            "At alpha = 0 no residual degrees of freedom are left. Give noise_variance."
+        )
+    noise = Noise.estimated(spectrum, alphas) if variance is None else Noise.given(variance, alphas)
     basis = spectrum.whitened
     share = factors(spectrum, alphas)[_intercepts(spectrum) :, 0]
     root = basis * (share if kind == "sampling" else np.sqrt(share))
     result = noise.variance[0, 0] * (root @ root.T)
-    if kind == "posterior" and spectrum.nullity:
+    if has_prior:
         rest = unreached(spectrum, spectrum.reduce(np.eye(len(basis))))
         prior = rest @ rest.T
         result[prior != 0] += prior[prior != 0] * noise.prior[0, 0]

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ridgekit.arrays import Array
+from ridgekit.arrays import Array, grouped
 from ridgekit.exceptions import warn
 from ridgekit.linalg.route import solve
 from ridgekit.linalg.rows import Rows
@@ -54,11 +54,14 @@ class Deletion:
             whitened = whitened_rows(self.rows, self.spectrum, part)
             yield (whitened * self.errors[part, None]) @ self._effects
 
+    def hc3(self) -> Array:
+        """Return the coefficients' HC3 covariance, with shape (p, p)."""
+        return sum(block[:, 1:].T @ block[:, 1:] for block in self.row_changes())
+
     def group_changes(self, labels: Array) -> Iterator[Array]:
         """Like `row_changes`, for the groups numbered in `labels`."""
-        order = np.argsort(labels, kind="stable")
         pending, alphas = [], np.array([self.alpha])
-        for members in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
+        for members in grouped(labels):
             if (errors := held_out_errors(self.rows, self.spectrum, members, alphas)) is None:
                 yield self._refitted_change(members)[None, :]
             else:

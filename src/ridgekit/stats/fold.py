@@ -24,10 +24,8 @@ class Fold:
         errors = None if self.spectrum.is_estimate else self._curve(alphas)
         if errors is not None:
             return errors
-        xp, size = (
-            namespace(self.spectrum.d),
-            max(_BLOCK_ELEMENTS // (max(self.test.p, 1024) * self.test.k), 1),
-        )
+        xp = namespace(self.spectrum.d)
+        size = max(_BLOCK_ELEMENTS // (max(self.test.p, 1024) * self.test.k), 1)
         sums = [
             sum(xp.sum(errors * errors, axis=0) for errors in self._errors(alphas[part]))
             for part in blocks(range(len(alphas)), size)

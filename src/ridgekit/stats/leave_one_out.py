@@ -53,8 +53,7 @@ class HeldOut:
         alphas: Array,
         S: Array,
     ) -> "HeldOut":
-        complement = (left.U * left.U) @ S + left.complement[:, None]
-        return cls(rows, positions, left, spectrum, alphas, S, complement)
+        return cls(rows, positions, left, spectrum, alphas, S, left.complement_at(S))
 
     def take(self, chosen: Array) -> "HeldOut":
         return replace(
@@ -194,4 +193,4 @@ def leverage(rows: Rows, spectrum: Spectrum, alphas: Array) -> Array:
 
 
 def _leverage(left: LeftVectors, S: Array) -> Array:
-    return np.clip(1 - host((left.U * left.U) @ S + left.complement[:, None]), 0, 1)
+    return np.clip(1 - host(left.complement_at(S)), 0, 1)

@@ -48,10 +48,8 @@ class ManyTargets:
             lambda span: [left for _, left in left_blocks(part, own, span)], r + part.k
         )
         lefts = [left for some in parts for left in some]
-        U, complement = (
-            xp.concat([left.U for left in lefts]),
-            xp.concat([left.complement for left in lefts]),
-        )
+        U = xp.concat([left.U for left in lefts])
+        complement = xp.concat([left.complement for left in lefts])
         least = column_dots(U.T, U.T) if spectrum.is_complete else complement
         if not insist and float(xp.min(least)) < NEAR_ONE:
             return None

@@ -8,17 +8,16 @@ import numpy as np
 from ridgekit import validation
 from ridgekit.arrays import Array, host, is_dask
 from ridgekit.exceptions import Undefined
-from ridgekit.linalg.penalty import as_penalty
 from ridgekit.linalg.predict import predict
 from ridgekit.linalg.problem import Problem
+from ridgekit.linalg.reading import as_options, as_problem
 from ridgekit.linalg.route import path_spectrum, solve
-from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.spectrum import Spectrum
 from ridgekit.linalg.watched import Watched, output_dtype
 from ridgekit.memory import require_memory
 from ridgekit.stats import criteria, leave_one_out, rules, selection, shrinkage
 from ridgekit.stats.bias_variance import BiasVariance, along_path
-from ridgekit.stats.covariance import Noise, covariance
+from ridgekit.stats.covariance import covariance
 from ridgekit.stats.deletion import Deletion
 
 
@@ -46,25 +45,15 @@ def ridge_path(
         A factor for each column's penalty, with 0 for none, or a positive semi-definite
         matrix P for the penalty alpha·β'Pβ.
     """
-    validation.require_flags(fit_intercept=fit_intercept, standardize=standardize)
-    options: dict[str, Any] = {
-        "fit_intercept": bool(fit_intercept),
-        "standardize": bool(standardize),
-    }
     if is_dask(X):
-        from ridgekit.linalg.cluster import array_problem, as_row_blocks
+        from ridgekit.linalg.cluster import as_row_blocks
 
         X = as_row_blocks(X)
-        problem, ndim = array_problem(
-            X, y, sample_weight, **options, penalty=as_penalty(penalty, X.shape[1])
-        )
-        return RidgePath(problem, ndim == 1)
-    X = validation.as_matrix(host(X))
-    y = validation.as_targets(y, X.shape[0])
-    weights = validation.as_weights(sample_weight, X.shape[0])
-    return RidgePath(
-        Rows.of(X, y, weights, **options, penalty=as_penalty(penalty, X.shape[1])), y.ndim == 1
-    )
+    else:
+        X = validation.as_matrix(host(X))
+    options = as_options(X.shape[1], fit_intercept, standardize, penalty)
+    problem, y_ndim = as_problem(X, y, sample_weight, options)
+    return RidgePath(problem, y_ndim == 1)
 
 
 class RidgePath:
@@ -214,11 +203,9 @@ class RidgePath:
             σ². By default it is RSS/(n - df - free parameters). "hc3" does not use it.
         """
         validation.require_choice(kind, "kind", ("posterior", "sampling", "hc3"))
-        alphas, (p, k), given = (
-            _alphas(alpha),
-            (self.problem.p, self.problem.k),
-            self._noise(noise_variance),
-        )
+        alphas = _alphas(alpha)
+        (p, k) = (self.problem.p, self.problem.k)
+        given = self._noise(noise_variance)
         instead = "rk.fit gives standard errors without it."
         require_memory((len(alphas) * k + 4) * p * p, f"A {p:,} × {p:,} covariance", instead)
         result, spectra = np.empty((len(alphas), k, p, p)), _each(self._directed)
@@ -226,22 +213,11 @@ class RidgePath:
             one = alphas[i : i + 1]
             if kind == "hc3":
                 rows = self._watched.rows("HC3").targets(slice(j, j + 1))
-                result[i, j] = sum(
-                    b[:, 1:].T @ b[:, 1:] for b in Deletion(rows, spectra[j], one[0]).row_changes()
-                )
-            elif given is None and not (
-                one[0] or spectra[j].spare or (kind == "posterior" and spectra[j].nullity)
-            ):
-                raise Undefined(
-                    "At alpha = 0 no residual degrees of freedom are left. Give noise_variance."
-                )
+                result[i, j] = Deletion(rows, spectra[j], one[0]).hc3()
             else:
-                noise = (
-                    Noise.estimated(spectra[j], one)
-                    if given is None
-                    else Noise.given(given[j], one)
+                result[i, j] = covariance(
+                    spectra[j], one, kind, None if given is None else given[j]
                 )
-                result[i, j] = covariance(spectra[j], one, noise, kind)
         return self._shaped(alpha, result, targets=1)
 
     def bias_variance(

@@ -55,10 +55,8 @@ def bracket(spectrum: Spectrum) -> Bracket:
     share, squares = 1e-1, host(spectrum.d) ** 2
     if spectrum.spare:
         # Near an exact fit the optimum falls with the noise, far below the least d².
-        signal, rss = (
-            host(namespace(spectrum.z).max(abs(spectrum.z), axis=0)) ** 2,
-            host(spectrum.rss),
-        )
+        signal = host(namespace(spectrum.z).max(abs(spectrum.z), axis=0)) ** 2
+        rss = host(spectrum.rss)
         noisy = (rss > 0) & (signal > 0)
         share = max(float((rss[noisy] / spectrum.spare / signal[noisy]).min(initial=share)), EPS**2)
     low = max(float(squares.min()) * share * 1e-2, spectrum.floor)

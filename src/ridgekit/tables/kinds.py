@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import replace
 
 from ridgekit.tables.options import ReadOptions, option
 from ridgekit.tables.readings import KINDS, unit_of
@@ -19,6 +20,17 @@ def kind_of(profile: Profile) -> str:
             if profile.readable[kind] >= share * profile.filled:
                 return kind
     return "category"
+
+
+def numeric_kind_of(name: str, profile: Profile) -> str:
+    """Like `kind_of`, for a column that cannot be a category."""
+    if (kind := kind_of(replace(profile, is_category=False))) != "category":
+        return kind
+    cell = profile.misfits["number"]
+    raise ValueError(
+        f"The target and the weights must be numbers, but column {name!r} has {cell}. "
+        f"If that stands for a gap, pass {option('missing', cell.text[:40])}."
+    )
 
 
 def choose_readings(
@@ -78,13 +90,6 @@ def stray(name: str, kind: str, cell: Cell) -> ValueError:
         f"Column {name!r} holds {kind}s, but has {cell}. {mend}, mark it as missing with "
         f"{option('missing', cell.text[:40])}, or, for a predictor that is a category, fit with "
         f"{option('categorical', name)}."
-    )
-
-
-def not_numeric(name: str, cell: Cell) -> ValueError:
-    return ValueError(
-        f"The target and the weights must be numbers, but column {name!r} has {cell}. "
-        f"If that stands for a gap, pass {option('missing', cell.text[:40])}."
     )
 
 

@@ -1,7 +1,7 @@
 """Learning from a table how to encode it, and saying what was done."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -11,56 +11,15 @@ from ridgekit.arrays import Array
 from ridgekit.tables import kinds
 from ridgekit.tables.encoding import Column, Encoder, groups_of, numbers_of, weights_of
 from ridgekit.tables.levels import Census
-from ridgekit.tables.names import Header, key
 from ridgekit.tables.options import ReadOptions, option
 from ridgekit.tables.readings import KINDS
-from ridgekit.tables.sheet import Sheet
+from ridgekit.tables.roles import Roles
 from ridgekit.tables.survey import Survey
-from ridgekit.tables.table import Batch, Selection, Table
+from ridgekit.tables.table import Batch, Table
 
 MOST_TERMS = 1_000_000
 # What pandas, R and their readers call an exported row index.
 _ROW_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__|\.\.\.1|row\.?names")
-
-
-@dataclass(frozen=True)
-class Roles:
-    """The part that each named column plays."""
-
-    targets: list[str]
-    features: list[str] | None
-    ignore: list[str]
-    categorical: list[str]
-    unpenalized: list[str]
-    weights: str | None
-    groups: str | None
-
-    def spelt(self, header: Header) -> "Roles":
-        """Spell each name as the header does, and list the features."""
-
-        def spell(names: list[str]) -> list[str]:
-            return list(dict.fromkeys(map(header.spelling, names)))
-
-        weights, groups = (name and header.spelling(name) for name in (self.weights, self.groups))
-        targets, categorical, free = (
-            spell(self.targets),
-            spell(self.categorical),
-            spell(self.unpenalized),
-        )
-        ignore = [header.names[place] for name in self.ignore for place in header.places(name)]
-        # The groups are a predictor too only if they are named as one.
-        excluded = {*ignore, *targets, weights, *({groups} - {*categorical, *free})}
-        features = [name for name in header.names if name not in excluded]
-        if self.features is not None:
-            chosen = set(spell(self.features)) - set(ignore)
-            features = [name for name in header.names if name in chosen]
-        if clash := set(targets) & {*features, *categorical, *ignore, weights, groups}:
-            raise ValueError(f"Column {clash.pop()!r} is the target, and cannot have another role.")
-        if unused := set(free) - set(features):
-            raise ValueError(
-                f"Column {unused.pop()!r} is named as unpenalized, but is not a predictor."
-            )
-        return Roles(targets, spell(features), ignore, categorical, free, weights, groups)
 
 
 class Piece(NamedTuple):
@@ -92,27 +51,6 @@ class Plan:
         )
 
 
-def select(roles: Roles, options: ReadOptions) -> Selection:
-    others = [name for name in (roles.weights, roles.groups) if name]
-    names = tuple(dict.fromkeys([*roles.targets, *(roles.features or ()), *others]))
-    as_text = frozenset([*roles.categorical, *filter(None, [roles.groups])])
-    return Selection(names, options, as_text, tuple(roles.targets), roles.weights)
-
-
-def require_same_columns(sheets: list[Sheet], ignore: list[str]) -> None:
-    """A column that only a later file has would be passed over in silence."""
-    first = sheets[0].header
-    ignored = set(map(key, ignore))
-    for sheet in sheets[1:]:
-        if extra := [
-            name for name in sheet.header.names if name not in first and key(name) not in ignored
-        ]:
-            raise ValueError(
-                f"{sheet.header.where} has a column {extra[0]!r} that {first.where} lacks. "
-                f"Name the predictors with {option('features', 'NAME')}."
-            )
-
-
 def survey_of(table: Table) -> Survey:
     return table.fold(partial(Survey.of, labels=table.selection.as_text), Survey.merge)
 
@@ -134,33 +72,15 @@ def learn(table: Table, roles: Roles, named: set[str]) -> Plan:
     notes = reading_notes(table, survey)
     if not survey.rows:
         raise ValueError(" ".join([f"{table.sheets[0].header.where} has no rows to fit.", *notes]))
-    dropped = {
-        name: why for name in roles.features or () if (why := _useless(name, survey, name in named))
-    }
-    found = {
-        name: kinds.kind_of(survey.profiles[name])
-        for name in roles.features or ()
-        if name not in dropped
-    }
+    features = roles.features or []
+    dropped = {name: why for name in features if (why := _useless(name, survey, name in named))}
+    found = {name: kinds.kind_of(survey.profiles[name]) for name in features if name not in dropped}
     numeric = {name: kind for name, kind in found.items() if kind != "category"}
     for name in filter(None, [*roles.targets, roles.weights]):
-        kind = kinds.kind_of(replace(survey.profiles[name], is_category=False))
-        if kind == "category":
-            raise kinds.not_numeric(name, survey.profiles[name].misfits["number"])
-        numeric[name] = kind
+        numeric[name] = kinds.numeric_kind_of(name, survey.profiles[name])
     shown = kinds.choose_readings(survey, numeric, options, table.has_semicolons)
     readings = settle(shown, numeric)
-    categories = [name for name, kind in found.items() if kind == "category"]
-    gappy = [
-        name for name in found if name in numeric and survey.profiles[name].filled < survey.rows
-    ]
-    census = Census({}, {})
-    if categories or gappy:
-        table.read_as_text(categories)
-        count = partial(
-            Census.of, categories=categories, gappy=gappy, readings=readings, weights=roles.weights
-        )
-        census = table.fold(count, Census.merge)
+    census = _census(table, survey, found, readings, roles.weights)
     for name, levels in census.levels.items():
         if name not in roles.categorical:
             levels.refuse_disguises(name)
@@ -174,6 +94,27 @@ def learn(table: Table, roles: Roles, named: set[str]) -> Plan:
     ]
     notes += _describe(columns, dropped, survey)
     return Plan(roles, _encoder(columns, notes), readings, survey.rows, notes)
+
+
+def _census(
+    table: Table,
+    survey: Survey,
+    found: dict[str, str],
+    readings: dict[str, str],
+    weights: str | None,
+) -> Census:
+    """Pass over the table again, if it has categories or gaps."""
+    categories = [name for name, kind in found.items() if kind == "category"]
+    gappy = [
+        name for name in found if name in readings and survey.profiles[name].filled < survey.rows
+    ]
+    if not (categories or gappy):
+        return Census({}, {})
+    table.read_as_text(categories)
+    count = partial(
+        Census.of, categories=categories, gappy=gappy, readings=readings, weights=weights
+    )
+    return table.fold(count, Census.merge)
 
 
 def _useless(name: str, survey: Survey, is_named: bool) -> str | None:

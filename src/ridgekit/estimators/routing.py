@@ -1,0 +1,99 @@
+"""Splitters and scorers, and the arguments of `fit` that go to each."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+import sklearn
+from sklearn.base import is_classifier
+from sklearn.metrics import get_scorer
+from sklearn.model_selection import GroupKFold, LeaveOneOut, StratifiedGroupKFold, check_cv
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+
+from ridgekit import validation
+from ridgekit.arrays import Array, host, is_dask, on_device
+from ridgekit.estimators.base import Estimator
+from ridgekit.linalg.problem import Problem
+from ridgekit.linalg.rows import Rows
+from ridgekit.stats.folds import Split, as_splits, single_rows
+from ridgekit.stats.streamed_folds import compressed_splits
+
+
+class Routing(Estimator):
+    """Sends `fit`'s further arguments to the splitter and the scorer."""
+
+    cv: Any
+    scoring: Any = None
+
+    def _scorer(self) -> Any:
+        if not (self.scoring is None or isinstance(self.scoring, str) or callable(self.scoring)):
+            raise ValueError(
+                f"scoring must be the name of a scorer, or a callable, not {self.scoring!r}."
+            )
+        scorer = get_scorer(self.scoring or ("accuracy" if is_classifier(self) else "r2"))
+        routes = self.scoring is None and sklearn.get_config()["enable_metadata_routing"]
+        return scorer.set_score_request(sample_weight=True) if routes else scorer
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Return what the estimator, its scorer and its splitter ask `fit` to be given."""
+        return (
+            MetadataRouter(owner=type(self).__name__)
+            .add_self_request(self)
+            .add(
+                scorer=self._scorer(),
+                method_mapping=MethodMapping().add(caller="fit", callee="score"),
+            )
+            .add(splitter=self.cv, method_mapping=MethodMapping().add(caller="fit", callee="split"))
+        )
+
+    def _route(
+        self, weights: Array | None, params: dict[str, Any]
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Return the arguments for the splitter, and those for the scorer."""
+        given = {} if weights is None else {"sample_weight": weights}
+        if params.get("groups") is not None and self.cv is None:
+            raise ValueError(
+                "groups has no effect without cv. Pass cv=5 to keep groups together in 5 folds."
+            )
+        if sklearn.get_config()["enable_metadata_routing"]:
+            routed = process_routing(self, "fit", **params, **given)
+            return dict(routed.splitter.split), dict(routed.scorer.score)
+        if others := sorted(params.keys() - {"groups"}):
+            raise ValueError(
+                f"Passing {others} to {type(self).__name__}.fit "
+                "is only supported if enable_metadata_routing=True."
+            )
+        return params, given
+
+    def _splits(
+        self, problem: Problem, X: Any, y: Any, weights: Any, params: dict[str, Any]
+    ) -> tuple[Rows, list[Split]]:
+        """Return rows in memory that stand for the problem, and their splits."""
+        cv, classifier = self.cv, is_classifier(self)
+        if isinstance(cv, LeaveOneOut) and isinstance(problem, Rows) and problem.n > 1:
+            return problem, single_rows(problem.n)
+        used = (
+            np.ones(problem.n, dtype=bool)
+            if np.ndim(weights) == 0
+            else np.asarray(host(weights)) > 0
+        )
+        params = {
+            name: np.asarray(host(value)) for name, value in params.items() if value is not None
+        }
+        X = np.empty((len(used), 0)) if is_dask(X) or on_device(X) else X
+        y, among = None if is_dask(y) else host(y), np.arange(len(used))
+        if isinstance(cv, numbers.Integral):
+            # Folds are cut among the rows in use, as if the others had been dropped.
+            among = np.flatnonzero(used)
+            X, y = np.empty((len(among), 0)), np.asarray(y)[among] if classifier else None
+            if "groups" in params:
+                validation.require_length(params["groups"], "groups", len(used))
+                cv = (StratifiedGroupKFold if classifier else GroupKFold)(cv)
+                params = {"groups": params["groups"][among]}
+        pairs = check_cv(cv, y, classifier=classifier).split(X, y, **params)
+        splits = as_splits(pairs, used[among])
+        return (
+            (problem, splits)
+            if isinstance(problem, Rows)
+            else compressed_splits(problem, splits, used)
+        )

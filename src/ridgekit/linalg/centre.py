@@ -1,0 +1,115 @@
+"""Where the columns are centred, and what they are scaled by."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ridgekit.arrays import Array, host, like, take, zeros
+from ridgekit.linalg.problem import SMALLEST, Problem
+from ridgekit.linalg.rows import Rows, shifted
+from ridgekit.linalg.threads import blocks
+
+_SAMPLE_ROWS = 64
+
+
+@dataclass(frozen=True, slots=True)
+class Centre:
+    """Weighted means, each held as origin + offset so that a large mean costs no digits.
+
+    Without an intercept all four are zero. `weight` is Σw.
+    """
+
+    x_origin: Array
+    x_offset: Array
+    y_origin: Array
+    y_offset: Array
+    weight: float
+
+    def targets(self, some: Any) -> "Centre":
+        return replace(self, y_origin=take(self.y_origin, some), y_offset=take(self.y_offset, some))
+
+    def gap_to(self, other: "Centre") -> tuple[Array, Array]:
+        """Return the other means of X and of Y, less these."""
+        return (
+            (other.x_origin - self.x_origin) + (other.x_offset - self.x_offset),
+            (other.y_origin - self.y_origin) + (other.y_offset - self.y_offset),
+        )
+
+    def centred_x(self, X: Array) -> Array:
+        """Return a float64 copy of dense rows on the host, less the mean."""
+        centred = np.subtract(X, self.x_origin, dtype=np.float64)
+        centred -= self.x_offset
+        return centred
+
+    def centred_y(self, Y: Array) -> Array:
+        return np.subtract(Y, self.y_origin, dtype=np.float64) - self.y_offset
+
+    def intercept(self, coef: Array) -> Array:
+        """Return ȳ - x̄'β for coefficients of shape (..., p, k)."""
+        return (self.y_origin - self.x_origin @ coef) + (self.y_offset - self.x_offset @ coef)
+
+
+def origins(rows: Rows) -> tuple[Array, Array]:
+    """Choose points near the means of X and Y, to subtract before multiplying.
+
+    A constant column is its own origin, exactly. X's origin is zero, which saves a copy,
+    when the means are small beside the spreads.
+    """
+    if not rows.fit_intercept:
+        return zeros(rows.p, rows.X), zeros(rows.k, rows.X)
+    sample, columns = slice(None, None, max(rows.n // _SAMPLE_ROWS, 1)), np.arange(rows.p)
+    if rows.is_sparse:
+        # Only a column that is mostly filled can have a large mean.
+        X = rows.stored(sample)
+        columns = np.flatnonzero(2 * np.bincount(X.indices, minlength=rows.p) > X.shape[0])
+        X = X[:, columns].toarray()
+    else:
+        X = host(rows.x(sample))
+    X, Y = X.astype(np.float64), host(rows.y(sample)).astype(np.float64)
+    x, y = X[0] + (X - X[0]).mean(axis=0), Y[0] + (Y - Y[0]).mean(axis=0)
+    X -= x
+    means, variances = x * x, np.einsum("ij,ij->j", X, X) / len(X)
+    harmless = means <= 4 * variances
+    # The means of all columns add up in XX', so wide data tolerates less.
+    together = not rows.is_wide or 4 * means.sum() <= variances.sum()
+    if rows.is_sparse or (together and harmless.all() and rows.n * rows.p > 2**15):
+        x[harmless] = 0
+    whole = np.zeros(rows.p)
+    whole[columns] = x
+    return like(whole, rows.X), like(y, rows.X)
+
+
+def column_scales(rows: Problem, squares: Array, weight: float) -> tuple[Array, Array]:
+    """From the columns' centred sums of squares, return which vary and each one's scale."""
+    varies = squares > SMALLEST**2
+    count = np.count_nonzero(varies)
+    if count < rows.p and (rows.standardize or not count):
+        _refuse_underflow(rows, np.flatnonzero(~varies))
+    return varies, rows.scales(squares, weight)
+
+
+def _refuse_underflow(rows: Problem, columns: Array) -> None:
+    """Refuse to take for constant those `columns` whose squares merely underflowed."""
+    _, varies = rows.fold(
+        partial(_first_and_varying, columns),
+        lambda a, b: (a[0], a[1] | b[1] | (a[0] != b[0])),
+    )
+    if varies.any():
+        raise ValueError(
+            f"X varies by less than the limit of {SMALLEST:g} in column "
+            f"{columns[varies][0]} (counting from 0). Rescale it."
+        )
+
+
+def _first_and_varying(columns: Array, rows: Rows) -> tuple[Array, Array]:
+    """Return the first row of `columns`, or 0 with no intercept, and which differ from it."""
+    first = host(rows.x(slice(1)))[0, columns] * rows.fit_intercept
+    if rows.is_sparse:
+        differences = shifted(rows.stored()[:, columns], first.astype(np.float64))
+        return first, abs(differences).sum(axis=0) > 0
+    varies = np.zeros(len(columns), dtype=bool)
+    for part in blocks(range(rows.n), rows.block_rows):
+        varies |= (host(rows.x(part))[:, columns] != first).any(axis=0)
+    return first, varies
