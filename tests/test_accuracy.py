@@ -72,7 +72,7 @@ def test_units_and_offsets_cost_no_digits(make, shape, change, alpha, standardiz
 @pytest.mark.parametrize("units", [[1e7], [1e17], [1e7, 3e7], [1e5, 1e14]], ids=str)
 @pytest.mark.parametrize("alpha", [0.0, 1.0])
 def test_deflating_large_columns_keeps_the_digits(dimensions, units, alpha, monkeypatch):
-    monkeypatch.setattr(svd, "_LEAST_TO_DEFLATE", 0)
+    monkeypatch.setattr(svd, "_LEAST_FOR_LEVELS", 0)
     X, y = problem(14, *dimensions)
     X[:, 3 : 3 + len(units)] *= units
     exact, path = Exact(X, y), rk.ridge_path(X, y)

@@ -11,6 +11,7 @@ from sklearn import linear_model, metrics
 from sklearn import model_selection as ms
 
 import ridgekit as rk
+from ridgekit.estimators.scoring import FROM_RESIDUALS
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best alpha lies outside")
 ALPHAS = np.array([1e-3, 0.3, 5, 100])
@@ -237,3 +238,18 @@ def test_grouped_folds_are_cut_without_the_rows_of_zero_weight():
     groups, w = np.arange(60) // 7, (np.arange(60) > 16) * 1.0
     want = rk.RidgeCV(cv=4).fit(X[17:], y[17:], groups=groups[17:]).alpha_
     assert_allclose(rk.RidgeCV(cv=4).fit(X, y, w, groups=groups).alpha_, want)
+
+
+@pytest.mark.parametrize("name", FROM_RESIDUALS)
+@pytest.mark.parametrize("cv", [None, 3])
+@pytest.mark.parametrize("per_target", [False, True])
+@pytest.mark.parametrize("constant", [False, True])
+def test_named_scorers_score_as_their_objects_do(name, cv, per_target, constant):
+    X, y = problem(11, 30, 4, k=2, noise=3)
+    y[:, 1] = 2.0 if constant else y[:, 1]
+    w = weights(11, 30) * (np.arange(30) != 4)
+    named, plain = (
+        rk.RidgeCV(ALPHAS, scoring=scoring, cv=cv, alpha_per_target=per_target).fit(X, y, w)
+        for scoring in (name, metrics.get_scorer(name))
+    )
+    assert_allclose(named.best_score_, plain.best_score_, rtol=1e-9)

@@ -155,3 +155,11 @@ def test_the_rounding_of_a_float32_kernel_is_not_fitted(seed):
         want,
         rtol=0.01,
     )
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "poly"])
+def test_a_kernel_of_many_tiles_is_that_of_scikit_learn(kernel):
+    X, y = data(700)
+    ours, theirs = (m.KernelRidge(kernel=kernel).fit(X, y) for m in (rk, kernel_ridge))
+    for new in (X[:1], X[:300] + 0.1, np.tile(X, (2, 1))):
+        assert_allclose(ours.predict(new), theirs.predict(new), rtol=1e-8, atol=1e-9)

@@ -103,10 +103,11 @@ def test_a_row_that_alone_sets_a_free_coefficient_has_no_leave_one_out():
 
 @every_shape
 @pytest.mark.parametrize("name", [None, "free", "definite"])
-@pytest.mark.parametrize("route", ["nnls", "lbfgs"])
+@pytest.mark.parametrize("route", ["nnls", "swaps", "lbfgs"])
 @pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
 def test_positive_is_the_constrained_optimum(shape, name, route, store, monkeypatch):
-    if route == "lbfgs":
+    monkeypatch.setattr(positive, "_PATIENCE", 0 if route == "lbfgs" else positive._PATIENCE)
+    if route != "nnls":
         monkeypatch.setattr(positive, "_MOST_FOR_NNLS", 0)
     X, y = problem(6, *shape)
     w, penalty = weights(6, len(X)), name and PENALTIES[name](shape[1])

@@ -12,7 +12,7 @@ from oracle import refit, refit_loo, scales
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import ridgekit as rk
-from ridgekit.linalg import svd, tall, wide
+from ridgekit.linalg import eigen, tall, wide
 from ridgekit.linalg.cross_products import cross_products
 from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.single_alpha import solve_dual, solve_primal
@@ -160,7 +160,7 @@ def test_null_directions_are_dropped_only_when_the_rows_confirm_them(shape, gap,
     else:
         X[3] = X[5] + gap * rng.standard_normal(X.shape[1])
     want = rk.ridge_path(X, y)
-    monkeypatch.setattr(svd, "_LEAST_TO_DROP", 0)
+    monkeypatch.setattr(eigen, "_LEAST_TO_DROP", 0)
     assert rk.RidgeCV([1.0]).fit(X, y).solver_.endswith("eigh") == (gap == 0)
     got, alphas = rk.ridge_path(X, y), [0, 1.0]
     assert_allclose(got.coef(alphas), want.coef(alphas), rtol=1e-8)

@@ -236,3 +236,15 @@ def test_the_short_sum_of_leave_one_out_keeps_its_digits(weighted):
     alphas, spectrum = np.array([0.1, 1, 1e3, np.inf]), route.decompose(path.problem)
     want = (leave_one_out.errors(path.problem, spectrum, alphas) ** 2).sum(axis=0)
     assert_allclose(leave_one_out.press(path.problem, spectrum, alphas), want, rtol=1e-11)
+
+
+@every_extra
+@pytest.mark.parametrize("options", OPTIONS.values(), ids=OPTIONS)
+def test_iterating_in_place_of_a_large_factorisation_keeps_its_digits(extra, options, monkeypatch):
+    X, y = ratings(9, 6000, 1000, extra)
+    model = rk.Ridge(5.0, **options).fit(X, y)
+    monkeypatch.setattr(route, "solve_if_cheaper", lambda *_: None)
+    direct = rk.Ridge(5.0, **options).fit(X, y)
+    assert model.solver_ == "exact-cg" or extra is not None
+    assert vector_digits(model.coef_, direct.coef_) > 11
+    assert_allclose(model.coef_[-1], direct.coef_[-1], rtol=1e-10)

@@ -33,7 +33,7 @@ def is_single(array: Array) -> bool:
 
 def namespace(array: Array) -> Any:
     """Return the array API namespace of `array`, which is NumPy for anything on the host."""
-    if not on_device(array):
+    if type(array) is np.ndarray or not on_device(array):
         return np
     from array_api_compat import array_namespace
 
@@ -52,7 +52,7 @@ def like(values: Any, other: Array) -> Array:
 
 def host(array: Array) -> Array:
     """Return `array` as NumPy's, if it is another library's."""
-    if not on_device(array):
+    if type(array) is np.ndarray or not on_device(array):
         return array
     if hasattr(array, "detach"):
         # NumPy has no bfloat16.
@@ -62,6 +62,8 @@ def host(array: Array) -> Array:
 
 def double(array: Array) -> Array:
     """Return `array` in float64, without a copy if it is already."""
+    if type(array) is np.ndarray:
+        return array.astype(np.float64, copy=False)
     xp = namespace(array)
     return xp.astype(array, xp.float64, copy=False)
 
@@ -75,6 +77,10 @@ def take(array: Array, positions: Any, axis: int = 0) -> Array:
 
 def scatter(matrix: Array, positions: Array, length: int) -> Array:
     """Return `length` rows: those of `matrix` at `positions`, and zeros elsewhere."""
+    if type(matrix) is np.ndarray:
+        result = np.zeros((length, matrix.shape[1]))
+        result[positions] = matrix
+        return result
     places = np.full(length, len(positions))
     places[positions] = np.arange(len(positions))
     return take(namespace(matrix).concat([matrix, zeros((1, matrix.shape[1]), matrix)]), places)
@@ -88,10 +94,22 @@ def grouped(labels: Array) -> list[Array]:
 
 def column_dots(a: Array, b: Array) -> Array:
     """Return the sum of a·b down each column."""
-    return namespace(a).sum(a * b, axis=0) if on_device(a) else np.einsum("ij,ij->j", a, b)
+    if on_device(a):
+        return namespace(a).sum(a * b, axis=0)
+    # einsum spares a copy, but takes longer to start.
+    return np.add.reduce(a * b) if a.size < 256 else np.einsum("ij,ij->j", a, b)
+
+
+def diagonal(matrix: Array) -> Array:
+    """Return the diagonal, on the host."""
+    if type(matrix) is np.ndarray:
+        return matrix.diagonal()
+    return host(namespace(matrix).linalg.diagonal(matrix))
 
 
 def zeros(shape: int | tuple[int, ...], other: Array) -> Array:
     """Return float64 zeros beside `other`."""
+    if not on_device(other):
+        return np.zeros(shape)
     xp = namespace(other)
-    return xp.zeros(shape, dtype=xp.float64, device=other.device if on_device(other) else None)
+    return xp.zeros(shape, dtype=xp.float64, device=other.device)

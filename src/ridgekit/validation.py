@@ -10,6 +10,8 @@ from ridgekit.arrays import Array, host, like, namespace, on_device
 
 
 def is_sparse(value: Any) -> bool:
+    if type(value) is np.ndarray:
+        return False
     # Nobody holds a sparse matrix without having imported this slow module.
     sparse = sys.modules.get("scipy.sparse")
     return sparse is not None and bool(sparse.issparse(value))

@@ -89,8 +89,9 @@ def fit(
     roles = {"target": target, "features": features, "ignore": ignore, "categorical": categorical}
     roles |= {"unpenalized": unpenalized, "weights": weights, "groups": groups}
     inputs = prepare(data, roles, options, standardize, stream)
-    folds = None if cv is None else Folds(*folds_of(inputs, cv))
-    result = analyse(inputs, _choose(inputs.problem, alphas, criterion, folds), options, folds)
+    with inputs.problem.threads():
+        folds = None if cv is None else Folds(*folds_of(inputs, cv))
+        result = analyse(inputs, _choose(inputs.problem, alphas, criterion, folds), options, folds)
     result.files = [path.absolute() for path in paths_in(data)]
     for response in result.responses:
         if response.choice.method not in ("given", "cv") and (note := response.dependence()):

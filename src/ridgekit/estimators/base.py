@@ -17,13 +17,14 @@ from ridgekit.linalg.refine import Solution
 
 def read_matrix(estimator: BaseEstimator, X: Any, *, reset: bool) -> Array:
     """Validate X and record or check its columns. NaN is found later, from the results."""
-    plain = type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype.kind in "fiub"
+    known = type(X) is np.ndarray or validation.is_sparse(X)
+    plain = known and X.ndim == 2 and 0 not in X.shape and X.dtype.kind in "fiub"
     if plain and "feature_names_in_" not in vars(estimator):
         # scikit-learn's validation takes longer than a small fit.
         if reset:
             estimator.n_features_in_ = X.shape[1]
         if estimator.n_features_in_ == X.shape[1]:
-            return X
+            return X if type(X) is np.ndarray else validation.as_matrix(X)
     if is_dask(X):
         from ridgekit.linalg.cluster import as_row_blocks
 

@@ -1,6 +1,7 @@
 """Kernel matrices, in float64, from which an offset in X takes no digits."""
 
 import numbers
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from sklearn.metrics.pairwise import kernel_metrics, pairwise_kernels
 
 from ridgekit import validation
-from ridgekit.arrays import Array, column_dots, double, host, like, namespace, on_device
+from ridgekit.arrays import Array, column_dots, double, host, like, namespace
 from ridgekit.linalg.rows import shifted
 from ridgekit.linalg.threads import blocks, map_spans
 
@@ -70,26 +71,54 @@ class Kernel:
         )
 
     def _of_products(self, A: Array, B: Array) -> Array:
-        K = A @ B.T
-        K = K.toarray() if validation.is_sparse(K) else K
-        if self.name == "linear":
-            return K
-        xp, gamma = namespace(K), 1 / A.shape[1] if self.gamma is None else float(self.gamma)
+        gamma = 1 / A.shape[1] if self.gamma is None else float(self.gamma)
         a, b = (-gamma * _lengths(rows) for rows in (A, B))
 
-        def finish(span: range) -> None:
-            for part in blocks(span, len(span) if on_device(K) else max(2**15 // K.shape[1], 1)):
-                block = K[part, :]
-                if self.name == "rbf":
-                    K[part, :] = xp.exp(
-                        xp.clip(2 * gamma * block + a[part][:, None] + b, None, 0.0)
-                    )
-                else:
-                    block = gamma * block + self.coef0
-                    K[part, :] = xp.tanh(block) if self.name == "sigmoid" else block**self.degree
+        def entries(rows: slice, columns: slice) -> Array:
+            K = A[rows, :] @ B[columns, :].T
+            K = K.toarray() if validation.is_sparse(K) else K
+            if self.name == "linear":
+                return K
+            xp = namespace(K)
+            if self.name != "rbf":
+                K = gamma * K + self.coef0
+                return xp.tanh(K) if self.name == "sigmoid" else K**self.degree
+            K *= 2 * gamma
+            K += a[rows][:, None]
+            K += b[columns]
+            return (
+                np.exp(np.minimum(K, 0.0, out=K), out=K)
+                if xp is np
+                else xp.exp(xp.clip(K, None, 0.0))
+            )
 
-        map_spans(finish, K.shape[0], 0 if on_device(K) else K.shape[1])
-        return K
+        shape = A.shape[0], B.shape[0]
+        if type(A) is not np.ndarray or type(B) is not np.ndarray or self.name == "linear":
+            return entries(slice(None), slice(None))
+        return _by_tiles(entries, shape, max(A.shape[1], 64), symmetric=A is B)
+
+
+def _by_tiles(
+    entries: Callable[[slice, slice], Array], shape: tuple[int, int], size: int, *, symmetric: bool
+) -> Array:
+    """Fill a matrix from tiles that stay in cache. Only half of a symmetric one is computed."""
+    K, size = np.empty(shape), min(size if max(shape) < 512 else 4 * size, 1024)
+    across = size if symmetric else max(size**2 // min(shape[0], size), size)
+    tiles = [
+        (rows, columns)
+        for rows in blocks(range(shape[0]), size)
+        for columns in blocks(range(rows.stop if symmetric else shape[1]), across)
+    ]
+
+    def fill(span: range) -> None:
+        for rows, columns in tiles[span.start : span.stop]:
+            K[rows, columns] = tile = entries(rows, columns)
+            if symmetric and rows != columns:
+                K[columns, rows] = tile.T
+
+    # An entry costs several times as much as one of a pass.
+    map_spans(fill, len(tiles), 4 * K.size // len(tiles))
+    return K
 
 
 def _lengths(X: Array) -> Array:

@@ -39,7 +39,8 @@ def solve_at(estimator: Estimator, problem: Problem, alphas: Array) -> Solution:
         some, these = problem.targets(part), alphas[part] if len(alphas) > 1 else alphas
         return _solve_positive(some, these) if estimator.positive else solve(some, these, limits)
 
-    solution = in_blocks(problem, fit)
+    with problem.threads():
+        solution = in_blocks(problem, fit)
     estimator.n_iter_ = (
         np.ones(problem.k, np.int32) if solution.iterations is None else solution.iterations
     )

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from ridgekit.linalg.threads import blocks
 from ridgekit.stats import leave_one_out
 from ridgekit.stats.folds import Folds
 from ridgekit.stats.search import Score
+from ridgekit.stats.selection import pooled
 
 _BLOCK_ELEMENTS = 2**23
 
@@ -37,6 +39,21 @@ FROM_SQUARED_ERRORS: dict[str, tuple[Callable[[Folds, Array], Array], float]] = 
         lambda folds, alphas: _mean(map(np.sqrt, folds.mean_squared_errors(alphas)), folds),
         0.0,
     ),
+}
+
+
+def _r_squared(residuals: Array, y: Array, mean: Callable[[Array], Array]) -> Array | None:
+    total = mean((y - mean(y)) ** 2)
+    return 1 - mean(residuals**2) / total if (y != y[0]).any(axis=0).all() else None
+
+
+# Scorers of residuals (n, m, k) and targets (n, k), for all m penalties at once. scikit-learn's
+# take longer to check one penalty's input. None leaves a special case to them.
+FROM_RESIDUALS: dict[str, Callable[[Array, Array, Callable[[Array], Array]], Array | None]] = {
+    "r2": _r_squared,
+    "neg_mean_absolute_error": lambda e, _, mean: -mean(np.abs(e)),
+    "neg_mean_squared_error": lambda e, _, mean: -mean(e * e),
+    "neg_root_mean_squared_error": lambda e, _, mean: -np.sqrt(mean(e * e)),
 }
 
 
@@ -66,6 +83,7 @@ class Scoring:
         y: The targets or labels, as the user gave them.
         params: Further arguments. Those with a value per row are cut to the rows scored.
         labeller: Set for a classifier.
+        name: The scorer's, if it has one and takes no more than weights.
     """
 
     scorer: Callable[..., float]
@@ -73,7 +91,7 @@ class Scoring:
     params: dict[str, Any]
     per_target: bool
     labeller: Any = None
-    is_accuracy: bool = False
+    name: str | None = None
 
     def _call(self, model: Any, X: Any, numbers: Array, target: int | None) -> float:
         params = {
@@ -93,13 +111,17 @@ class Scoring:
 
     def _of_residuals(self, rows: Rows, positions: Array, residuals: Array) -> Array:
         """Score held-out residuals (n, m, k) of these rows."""
-        fitted, numbers = host(rows.y(positions))[:, None, :] - residuals, rows.numbers(positions)
-        if self.is_accuracy:
-            weights = self.params.get("sample_weight")
-            right = self.labeller.is_right(fitted, host(rows.y(positions))[:, None, :])
-            return -np.average(
-                right, axis=0, weights=None if weights is None else weights[numbers]
-            )[:, None]
+        y, numbers = host(rows.y(positions)), rows.numbers(positions)
+        weights = self.params.get("sample_weight") if self.name else None
+        shares = np.ones(len(y)) if weights is None else weights[numbers]
+        mean = partial(np.tensordot, shares / shares.sum(), axes=1)
+        metric = None if self.labeller else FROM_RESIDUALS.get(self.name or "")
+        if metric and (scores := metric(residuals, y, mean)) is not None:
+            return -pooled(scores, self.per_target)
+        fitted = y[:, None, :] - residuals
+        if self.labeller and self.name == "accuracy":
+            right = self.labeller.is_right(fitted, y[:, None, :])
+            return -np.average(right, axis=0, weights=None if weights is None else shares)[:, None]
         model = _Predictions() if self.labeller is None else _Decisions(self.labeller)
         if self.per_target:
             return np.array(
@@ -154,10 +176,10 @@ class Scoring:
                 if not np.isnan(total).all():
                     total = total + self._of_residuals(folds.rows, test, some)
             if (undefined := np.isnan(total).all(axis=0)).any():
-                pooled = self._of_residuals(
+                together = self._of_residuals(
                     folds.rows, np.concatenate(folds.tests), np.concatenate(residuals)
                 )
-                return np.where(undefined, pooled, total / len(residuals))
+                return np.where(undefined, together, total / len(residuals))
             return total / len(residuals)
 
         return _in_pieces(score, folds.rows)

@@ -75,6 +75,10 @@ class Tuner:
         return Minimum(best.alpha, perfect - best.score)
 
     def fit(self, problem: Problem) -> tuple[Minimum, Solution]:
+        with problem.threads():
+            return self._fit(problem)
+
+    def _fit(self, problem: Problem) -> tuple[Minimum, Solution]:
         if self.scoring or len(blocks := target_blocks(problem)) == 1:
             best = self.choose([problem])
             return best, solve(problem, best.alpha)

@@ -85,9 +85,10 @@ class Tuned(Routing):
     def _add_scorer(
         self, tuner: Tuner, X: Any, y: Any, params: dict[str, Any], labeller: Any
     ) -> None:
-        is_accuracy = bool(labeller) and self.scoring in (None, "accuracy")
+        name = self.scoring or ("accuracy" if labeller else "r2")
+        name = name if isinstance(name, str) and params.keys() <= {"sample_weight"} else None
         y = np.asarray(host(y))
-        tuner.scoring = Scoring(self._scorer(), y, params, tuner.per_target, labeller, is_accuracy)
+        tuner.scoring = Scoring(self._scorer(), y, params, tuner.per_target, labeller, name)
         is_plain = callable(self.scoring) and not hasattr(self.scoring, "set_score_request")
         if is_plain and self._untuned:
             tuner.models = partial(tuner.scoring.of_models, X=X, model_of=self._model)

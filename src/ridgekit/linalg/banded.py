@@ -49,12 +49,12 @@ class Banded:
         rows, columns = self.problem.gather()[0], np.flatnonzero(chosen)
         if not columns.size:
             return outer_products(
-                replace(rows, X=zeros((rows.X.shape[0], 1), rows.X), penalty=None)
+                replace(rows, X=zeros((rows.X.shape[0], 1), rows.X), penalty=None), whole=True
             )
         run = columns[-1] - columns[0] + 1 == len(columns)
         X = take(rows.X, slice(int(columns[0]), int(columns[-1]) + 1) if run else columns, 1)
         penalty = rows.penalty and Penalty.of_factors(rows.penalty.stretch[columns] ** 2)
-        return outer_products(replace(rows, X=X, penalty=penalty))
+        return outer_products(replace(rows, X=X, penalty=penalty), whole=True)
 
     @cached_property
     def traces(self) -> Array:

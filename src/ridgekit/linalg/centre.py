@@ -2,16 +2,18 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ridgekit.arrays import Array, host, like, take, zeros
+from ridgekit.arrays import Array, column_dots, host, like, take, zeros
 from ridgekit.linalg.problem import SMALLEST, Problem
 from ridgekit.linalg.rows import Rows, shifted
 from ridgekit.linalg.threads import blocks
 
 _SAMPLE_ROWS = 64
+# Up to this many elements, subtracting the means costs less than asking whether to.
+_ALWAYS_SHIFTED = 2**12
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,34 +53,61 @@ class Centre:
         return (self.y_origin - self.x_origin @ coef) + (self.y_offset - self.x_offset @ coef)
 
 
-def origins(rows: Rows) -> tuple[Array, Array]:
+class Sample(NamedTuple):
+    """The means of X and Y in a few rows, zero with no intercept, and X's variances about them."""
+
+    x: Array
+    y: Array
+    variances: Array
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Sample":
+        size = (
+            min(max(rows.n // 16, _SAMPLE_ROWS // 4), _SAMPLE_ROWS)
+            if rows.is_wide
+            else _SAMPLE_ROWS
+        )
+        some = slice(None, None, max(rows.n // size, 1))
+        columns: Any = slice(None)
+        if rows.is_sparse:
+            # Only a column that is mostly filled can have a large mean.
+            X = rows.stored(some)
+            columns = 2 * np.bincount(X.indices, minlength=rows.p) > X.shape[0]
+            X = X[:, columns].toarray()
+        else:
+            X = host(rows.x(some))
+        x, variances = np.zeros(rows.p), np.zeros(rows.p)
+        x[columns], X, step = _means(X, rows.fit_intercept)
+        variances[columns] = column_dots(X, X) / len(X) - step * step
+        return cls(x, _means(host(rows.y(some)), rows.fit_intercept)[0], variances)
+
+
+def _means(A: Array, centred: bool) -> tuple[Array, Array, Array]:
+    """Return the means, and A and its means less the first row, where a constant is exactly 0."""
+    first = A[0] if centred else 0.0
+    A = np.subtract(A, first, dtype=np.float64)
+    step = np.full(len(A), centred / len(A)).dot(A)
+    return first + step, A, step
+
+
+def origins(rows: Rows, sample: Sample | None = None) -> tuple[Array, Array]:
     """Choose points near the means of X and Y, to subtract before multiplying.
 
-    A constant column is its own origin, exactly. X's origin is zero, which saves a copy,
-    when the means are small beside the spreads.
+    X's origin is zero, which saves a copy, when the means are small beside the spreads.
     """
     if not rows.fit_intercept:
         return zeros(rows.p, rows.X), zeros(rows.k, rows.X)
-    sample, columns = slice(None, None, max(rows.n // _SAMPLE_ROWS, 1)), np.arange(rows.p)
-    if rows.is_sparse:
-        # Only a column that is mostly filled can have a large mean.
-        X = rows.stored(sample)
-        columns = np.flatnonzero(2 * np.bincount(X.indices, minlength=rows.p) > X.shape[0])
-        X = X[:, columns].toarray()
-    else:
-        X = host(rows.x(sample))
-    X, Y = X.astype(np.float64), host(rows.y(sample)).astype(np.float64)
-    x, y = X[0] + (X - X[0]).mean(axis=0), Y[0] + (Y - Y[0]).mean(axis=0)
-    X -= x
-    means, variances = x * x, np.einsum("ij,ij->j", X, X) / len(X)
+    if sample is None and rows.n * rows.p <= _ALWAYS_SHIFTED and not rows.is_sparse:
+        x, y = (_means(host(A), True)[0] for A in (rows.x(), rows.y()))
+        return like(x, rows.X), like(y, rows.X)
+    x, y, variances = sample or Sample.of(rows)
+    means = x * x
     harmless = means <= 4 * variances
     # The means of all columns add up in XX', so wide data tolerates less.
     together = not rows.is_wide or 4 * means.sum() <= variances.sum()
     if rows.is_sparse or (together and harmless.all() and rows.n * rows.p > 2**15):
-        x[harmless] = 0
-    whole = np.zeros(rows.p)
-    whole[columns] = x
-    return like(whole, rows.X), like(y, rows.X)
+        x = np.where(harmless, 0.0, x)
+    return like(x, rows.X), like(y, rows.X)
 
 
 def column_scales(rows: Problem, squares: Array, weight: float) -> tuple[Array, Array]:

@@ -13,12 +13,12 @@ PROBES = 4
 
 
 @lru_cache(maxsize=8)
-def probes(size: int) -> Array:
+def probes(size: int, count: int = PROBES) -> Array:
     """Return fixed random columns whose squares sum to about 1 in each row.
 
     Solving for them shows how much a matrix magnifies rounding errors.
     """
-    return np.random.default_rng(0).standard_normal((size, PROBES)) / PROBES**0.5
+    return np.random.default_rng(0).standard_normal((size, count)) / count**0.5
 
 
 @dataclass(frozen=True, slots=True)

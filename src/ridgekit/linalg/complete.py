@@ -11,7 +11,7 @@ from ridgekit.linalg.svd import graded_svd, is_real
 from ridgekit.linalg.threads import blocks
 
 # Below this, 1 - h is the square of a rounding error: least squares interpolates the row.
-_INTERPOLATED = 1e-22
+INTERPOLATED = 1e-22
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +92,6 @@ def complete_svd(A: Array, Y: Array, contrasts: Contrasts) -> Complete:
     null, outside = U[:, ~in_range], z[~in_range]
     outside = outside * ((outside**2).sum(axis=0) > (32 * EPS) ** 2 * (z * z).sum(axis=0))
     complement = (null * null).sum(axis=1)
-    complement[complement < _INTERPOLATED] = 0
+    complement[complement < INTERPOLATED] = 0
     left = LeftVectors(U[:, in_range], (null @ outside) * (complement > 0)[:, None], complement)
     return Complete(d[real], z[in_range], (outside**2).sum(axis=0), V[:, real], left)

@@ -88,7 +88,7 @@ def _compress(rows: Rows, x_origin: Array, y_origin: Array) -> Compressed:
     X, Y = np.zeros((size, rows.p)), np.zeros((size, rows.k))
     Y[-1] = np.sqrt(np.maximum(products.yy, 0))
     if (columns := np.flatnonzero(squares > SMALLEST**2)).size:
-        R, T, order, z, rss, _ = factorize(rows, products, columns)
+        R, T, order, z, rss, *_ = factorize(rows, products, columns)
         X[: len(R), order] = np.hstack([R, R @ T]) * np.sqrt(squares[order])
         Y[: len(R)], Y[-1] = z, np.sqrt(np.maximum(rss, 0))
     contrasts = Contrasts.of(np.ones(size + 1))

@@ -6,7 +6,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from ridgekit.arrays import Array, column_dots, double, host, like, namespace, take
+from ridgekit.arrays import Array, column_dots, diagonal, double, host, like, namespace, take, zeros
 from ridgekit.linalg.centre import Centre, origins
 from ridgekit.linalg.problem import LARGEST, SMALLEST, Problem
 from ridgekit.linalg.rows import Rows
@@ -37,7 +37,7 @@ class CrossProducts:
     @property
     def squares(self) -> Array:
         """The diagonal of xx, on the host."""
-        return host(namespace(self.xx).linalg.diagonal(self.xx))
+        return diagonal(self.xx)
 
     def targets(self, some: Array) -> "CrossProducts":
         """Return the products for the targets at these positions."""
@@ -119,10 +119,10 @@ def _one_pass(rows: Rows, x_origin: Array, y_origin: Array, single: bool) -> Cro
     xx -= x_sum[:, None] * x_offset
     xy -= x_sum[:, None] * y_offset
     yy -= y_sum * y_offset
-    products = CrossProducts(Centre(x_origin, x_offset, y_origin, y_offset, weight), xx, xy, yy)
+    centre = Centre(x_origin, x_offset, y_origin, y_offset, weight)
     lost = np.concatenate((host(x_sum * x_offset), host(y_sum * y_offset)))
-    left = np.abs(np.concatenate((products.squares, host(yy)))) + SMALLEST**2
-    return replace(products, cancellation=1 + float((lost / left).max()))
+    left = np.abs(np.concatenate((diagonal(xx), host(yy)))) + SMALLEST**2
+    return CrossProducts(centre, xx, xy, yy, 1 + float((lost / left).max()))
 
 
 def _sums(rows: Rows, x_origin: Array, y_origin: Array, single: bool, span: range) -> list[Array]:
@@ -134,7 +134,7 @@ def _sums(rows: Rows, x_origin: Array, y_origin: Array, single: bool, span: rang
         # The narrow products go first: they draw the block into cache at full speed.
         terms = [
             dot(X.T, Y),
-            _column_sums(X, root, rows.weights is None),
+            _column_sums(X, root, rows.weights is None) if rows.fit_intercept else zeros(0, Y),
             dot(root, Y),
             _squares(Y),
         ]

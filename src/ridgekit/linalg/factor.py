@@ -31,6 +31,8 @@ class Factor(NamedTuple):
         order: Column numbers in X.
         z: (r, k), Q'y.
         rss: (k,).
+        rounding: The absolute error in R'R, or 0 if it is as good as QR's.
+        error: The relative error that this leaves in least squares.
     """
 
     R: Array
@@ -39,15 +41,18 @@ class Factor(NamedTuple):
     z: Array
     rss: Array
     route: str
+    rounding: float = 0.0
+    error: float = 0.0
 
 
-def factorize(rows: Problem, products: CrossProducts, columns: Array) -> Factor:
-    """Factorise `columns` by Cholesky if that keeps the digits, and otherwise by QR."""
+def factorize(
+    rows: Problem, products: CrossProducts, columns: Array, tolerance: float = TOLERANCE
+) -> Factor:
+    """Factorise `columns` by Cholesky if its error is within `tolerance`, and otherwise by QR."""
     norms = np.sqrt(np.abs(products.xx.diagonal()))
     with blas_for(len(columns)):
-        return _by_cholesky(rows, products, columns, norms) or _by_qr(
-            rows, products, columns, norms
-        )
+        factor = _by_cholesky(rows, products, columns, norms, tolerance)
+        return factor or _by_qr(rows, products, columns, norms)
 
 
 def _solve(R: Array, right: Array, trans: str = "N") -> Array:
@@ -55,7 +60,7 @@ def _solve(R: Array, right: Array, trans: str = "N") -> Array:
 
 
 def _by_cholesky(
-    rows: Problem, products: CrossProducts, columns: Array, norms: Array
+    rows: Problem, products: CrossProducts, columns: Array, norms: Array, tolerance: float
 ) -> Factor | None:
     correlation = products.xx[np.ix_(columns, columns)] / np.outer(norms[columns], norms[columns])
     upper, pivots, rank, _ = lapack.dpstrf(correlation, tol=1e-11)
@@ -63,13 +68,16 @@ def _by_cholesky(
     # Two steps of inverse iteration estimate the reciprocal of the least eigenvalue.
     once = lapack.dpotrs(R, probes(rank))[0]
     inverse_norm = np.linalg.norm(lapack.dpotrs(R, once)[0]) / np.linalg.norm(once)
-    if EPS * products.cancellation * np.linalg.norm(correlation) * inverse_norm > TOLERANCE:
+    rounding = EPS * products.cancellation * float(np.linalg.norm(correlation))
+    if (error := float(rounding * inverse_norm)) > tolerance:
         return None
     basis, dependent = order[:rank], order[rank:]
     z = _solve(R, products.xy[basis] / norms[basis, None], "T")
     T = _solve(R, upper[:rank, rank:])
     rss = products.yy - (z * z).sum(axis=0)
     if dependent.size or (rss < CANCELS * products.yy).any():
+        if error > TOLERANCE:
+            return None
         # Cross-products cannot tell 1e-8 from 0, so measure what is left over in X itself.
         k = rows.k
         coef = np.zeros((rows.p, k + len(dependent)))
@@ -81,7 +89,8 @@ def _by_cholesky(
         if (left[k:] > RANK_TOLERANCE**2).any():
             return None
         z, T, rss = z + step[:, :k], T + _solve(R, step[:, k:]), left[:k]
-    return Factor(R, T, order, z, rss, "cholesky-svd")
+        return Factor(R, T, order, z, rss, "cholesky-svd")
+    return Factor(R, T, order, z, rss, "cholesky-svd", rounding, error)
 
 
 def _by_qr(rows: Problem, products: CrossProducts, columns: Array, norms: Array) -> Factor:

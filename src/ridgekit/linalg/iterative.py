@@ -8,11 +8,12 @@ import scipy.linalg
 from ridgekit.arrays import EPS, Array, column_dots
 from ridgekit.exceptions import warn
 from ridgekit.linalg.operator import Design
-from ridgekit.linalg.refine import Solution
+from ridgekit.linalg.refine import GOAL, Solution
 from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.threads import blocks, serial_blas
 
 _MOST_ITERATIONS = 10_000
+_FEWEST_WORTH_TRYING = 40
 _TARGETS_AT_ONCE = 32
 # Beside a typical column's squares, an alpha under this is as good as zero.
 _NEGLIGIBLE = 1e-7
@@ -44,6 +45,31 @@ def typical_square(design: Design) -> float:
 
 
 def solve_iteratively(rows: Rows, alphas: Array, limits: Limits) -> Solution:
+    solution, error = _iterate(rows, alphas, limits)
+    count: Array = solution.iterations
+    if error > limits.tol:
+        warn(
+            f"Conjugate gradients stopped after {count.max()} iterations at an "
+            f"estimated relative error of {error:.1e}, above tol={limits.tol:g}. Raise max_iter."
+        )
+    return solution
+
+
+def solve_if_cheaper(rows: Rows, alpha: float) -> Solution | None:
+    """Iterate to a direct route's digits, for at most half the time that it would take."""
+    order = min(rows.n, rows.p)
+    # Both in nanoseconds, of which only the ratio matters.
+    factorising = order**2 * (order / 150 + 20)
+    step = (2.5 * rows.X.nnz + 10 * (rows.n + rows.p)) * rows.k + 1e5
+    if (most := int(factorising / step / 2)) < _FEWEST_WORTH_TRYING or rows.is_generalised:
+        return None
+    if alpha < _NEGLIGIBLE * typical_square(design_of(rows)):
+        return None
+    solution, error = _iterate(rows, np.array([alpha]), Limits(GOAL / 10, most))
+    return solution._replace(route="exact-cg") if error <= GOAL / 10 else None
+
+
+def _iterate(rows: Rows, alphas: Array, limits: Limits) -> tuple[Solution, float]:
     design, alphas = design_of(rows), np.broadcast_to(alphas, rows.k)
     scaled = np.zeros((rows.p, rows.k))
     iterations = np.zeros(rows.k, np.int32)
@@ -55,16 +81,13 @@ def solve_iteratively(rows: Rows, alphas: Array, limits: Limits) -> Solution:
         scaled[:, some], iterations[some], errors[some] = conjugate_gradients(
             design, right, alphas[some], limits
         )
-    if errors.max() > limits.tol:
-        warn(
-            f"Conjugate gradients stopped after {iterations.max()} iterations at an estimated "
-            f"relative error of {errors.max():.1e}, above tol={limits.tol:g}. Raise max_iter."
-        )
     if design.free > rows.fit_intercept:
         free, z, overlap = design.free_parts()
         scaled += free @ (z - overlap @ scaled)
     coef = scaled / design.scale[:, None]
-    return Solution(coef, design.centre.intercept(coef), "sparse-cg", iterations)
+    return Solution(coef, design.centre.intercept(coef), "sparse-cg", iterations), float(
+        errors.max()
+    )
 
 
 @np.errstate(divide="ignore", invalid="ignore")

@@ -1,5 +1,6 @@
 """Kernel ridge as a problem for the engine. Its coefficients are the dual ones."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,10 +21,11 @@ from ridgekit.arrays import (
 from ridgekit.linalg.centre import Centre
 from ridgekit.linalg.cholesky import Cholesky, probes
 from ridgekit.linalg.complete import Contrasts
+from ridgekit.linalg.eigen import eigh
 from ridgekit.linalg.refine import Solution, relative_size
 from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.spectrum import LeftVectors, Spectrum
-from ridgekit.linalg.svd import eigh
+from ridgekit.linalg.threads import serial_blas
 
 # The search keeps K + alpha·I at least this far from singular, relative to its norm.
 _FLOOR = 1e-12
@@ -63,9 +65,10 @@ def _reduced(rows: KernelRows) -> tuple[Array, Array, Centre, Contrasts, float]:
     weight = float(root @ root)
     share, Y = root * root / weight * int(rows.fit_intercept), double(rows.y())
     y_origin = Y[0, :] * int(rows.fit_intercept)
-    centre = Centre(zeros(rows.p, Y), share @ rows.x(), y_origin, share @ (Y - y_origin), weight)
+    x_offset = share @ rows.x() if rows.fit_intercept else zeros(rows.p, Y)
+    centre = Centre(zeros(rows.p, Y), x_offset, y_origin, share @ (Y - y_origin), weight)
     K = rows.square() if rows.weights is None else rows.square() * root[:, None] * root
-    size = float(xp.linalg.matrix_norm(K))
+    size = float(np.linalg.norm(K) if xp is np else xp.linalg.matrix_norm(K))
     if not np.isfinite(size + float(xp.sum(Y))):
         rows.refuse_values()
     contrasts = Contrasts.of(root if rows.fit_intercept else None)
@@ -105,7 +108,9 @@ def solve_kernel(rows: KernelRows, alphas: Array) -> Solution:
         and "spectrum" not in rows.cache
         and not on_device(rows.X)
     ):
-        K, y, centre, contrasts, size = _reduced(rows)
+        # NumPy's BLAS threads would spin through SciPy's Cholesky.
+        with serial_blas() if rows.n > 100 else nullcontext():
+            K, y, centre, contrasts, size = _reduced(rows)
         if len(K) and (cholesky := Cholesky.of(K, alpha)):
             once = cholesky.solve(probes(len(K))) if alpha < 100 * _FLOOR * size else None
             if once is None or EPS * size * relative_size(cholesky.solve(once), once) < 0.01:

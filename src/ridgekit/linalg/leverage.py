@@ -5,33 +5,70 @@ from dataclasses import replace
 
 import numpy as np
 
-from ridgekit.arrays import Array, host, on_device
+from ridgekit.arrays import Array, host, on_device, scatter
 from ridgekit.linalg import tall
-from ridgekit.linalg.complete import Contrasts, complete_svd
+from ridgekit.linalg.cholesky import probes
+from ridgekit.linalg.complete import INTERPOLATED, Contrasts, complete_svd
 from ridgekit.linalg.generalised import generalise
 from ridgekit.linalg.problem import Chosen, Problem
+from ridgekit.linalg.residuals import residual_products
 from ridgekit.linalg.route import standard_spectrum
 from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.spectrum import LeftVectors, Spectrum
 from ridgekit.linalg.threads import blocks
 
+_LEAST_TO_CONFIRM = 128
+_CACHED_ELEMENTS = 2**17
 
-def left_blocks(rows: Rows, spectrum: Spectrum, span: range) -> Iterator[tuple[slice, LeftVectors]]:
-    """Yield the left vectors of the rows in `span`, a block at a time."""
+
+def left_blocks(
+    rows: Rows, spectrum: Spectrum, span: range, width: int = 0
+) -> Iterator[tuple[slice, LeftVectors]]:
+    """Yield the left vectors of the rows in `span`, in blocks that leave room for `width` more."""
     if spectrum.left is None:
-        yield from tall.left_blocks(rows, spectrum, span)
+        size = max(_CACHED_ELEMENTS // (rows.p + width + 8), 1024)
+        yield from tall.left_blocks(rows, spectrum, span, size)
     else:
         for part in blocks(span, 512):
             yield part, spectrum.left.take(part)
 
 
-def isolate(problem: Problem, chosen: Chosen) -> tuple[Rows, Array, Spectrum]:
-    """Decompose the same problem anew, with accurate 1 - h and residuals for `chosen` rows.
+def near_one(problem: Problem, spectrum: Spectrum, chosen: Chosen) -> tuple[Rows, Array, Spectrum]:
+    """Find accurate 1 - h and residuals for `chosen` rows, whose leverage is near 1.
+
+    Returns rows in memory, the positions of `chosen` there, and a spectrum with their left vectors.
+    """
+    large = spectrum.route == "gram-eigh" and spectrum.rank >= _LEAST_TO_CONFIRM
+    if large and isinstance(problem, Rows) and not (on_device(problem.X) or spectrum.reduction):
+        positions = chosen[problem.start]
+        if left := _interpolated(problem, spectrum, positions):
+            return problem, positions, replace(spectrum, left=left)
+    return _isolate(problem, chosen)
+
+
+def _interpolated(rows: Rows, spectrum: Spectrum, positions: Array) -> LeftVectors | None:
+    """Confirm from X that least squares fits these rows whatever their targets.
+
+    So it is with a level that is seen once. That spares two more decompositions.
+    """
+    some, count = rows.take(positions), len(positions)
+    U = np.vstack([left.U for _, left in left_blocks(some, spectrum, range(count))])
+    trials, root = probes(count), some.root_weights()
+    Y = scatter(trials / root[:, None], rows.numbers(positions), rows.X.shape[0])
+    mean = root @ trials / spectrum.centre.weight * rows.fit_intercept
+    centre = replace(spectrum.centre, y_origin=0 * mean, y_offset=mean)
+    basis = spectrum.whitened
+    gradient, squares = residual_products(replace(rows, Y=Y), centre, basis @ (U.T @ trials))
+    if (squares - ((basis.T @ gradient) ** 2).sum(axis=0) > INTERPOLATED).any():
+        return None
+    return LeftVectors(U, np.zeros((count, rows.k)), np.zeros(count))
+
+
+def _isolate(problem: Problem, chosen: Chosen) -> tuple[Rows, Array, Spectrum]:
+    """Decompose the same problem anew.
 
     The other rows matter only through their mean and their own spectrum. With those in their
     place the problem is small enough for a complete SVD.
-
-    Returns rows in memory, the positions of `chosen` there, and a spectrum with their left vectors.
     """
     spectrum = standard_spectrum(problem, np.inf)
     if isinstance(problem, Rows) and on_device(problem.X):

@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from ridgekit.arrays import Array, column_dots, double, host, like, namespace, on_device, zeros
-from ridgekit.linalg.centre import Centre, column_scales, origins
+from ridgekit.linalg.centre import Centre, Sample, column_scales, origins
 from ridgekit.linalg.complete import Contrasts
 from ridgekit.linalg.problem import LARGEST, SMALLEST
 from ridgekit.linalg.rows import Rows
@@ -17,15 +17,26 @@ from ridgekit.linalg.threads import blocks, dot, map_spans
 
 T = TypeVar("T")
 
+# Weights within this ratio leave the weighted mean near the plain one.
+_EVEN = 30.0
+# A mean is far from zero past this many standard deviations.
+_FAR = 30.0
+# A column dominates when its squares are this many times a typical eigenvalue of XX'.
+_DOMINANT = 1e3
+_LEAST_ROWS_TO_SET_APART = 32
+
 
 @dataclass(frozen=True, eq=False)
 class OuterProducts:
     """X̃X̃' and the targets in the basis N of contrasts, which has m = n - free columns.
 
     Attributes:
-        xx: (m, m).
+        xx: (m, m), of all the columns but the large ones.
         y: (m, k).
         mass: The eigenvalue that the intercept took out of xx. Its rounding error stays.
+        large: The few columns, such as a timestamp, whose rounding would swamp the others.
+        H: (m, h), those columns in the basis N. The products below leave them out.
+        far: The columns whose origin must be subtracted before any product, or None for all.
     """
 
     rows: Rows
@@ -35,21 +46,33 @@ class OuterProducts:
     xx: Array
     y: Array
     mass: float
+    large: Array
+    H: Array
+    far: Array | None
 
-    def transpose_times(self, dual: Array) -> Array:
-        """Return X̃'N dual, with shape (p, j)."""
-        rows = self.rows
+    def transpose_times(self, dual: Array, *, rough: bool = False) -> Array:
+        """Return X̃'N dual, with shape (p, j). `rough` suits a dual with the error of XX'."""
+        rows, origin = self.rows, self.centre.x_origin
         dual = self.contrasts.expand(dual) * rows.root_weights()[:, None]
+        # The dual adds up to zero, so the origin changes only the rounding.
+        near = origin if self.far is None or not rough else np.zeros(rows.p)
 
         def product(span: range) -> list[Array]:
-            return [dot(X.T, dual) for _, X in _columns(rows, self.centre.x_origin, span)]
+            return [dot(X.T, dual) for _, X in _columns(rows, near, span)]
 
-        parts = [part for span in _spans(rows, product) for part in span]
-        return namespace(dual).concat(parts) / self.scale[:, None]
+        result = namespace(dual).concat([part for span in _spans(rows, product) for part in span])
+        if near is not origin and len(far := self.far):  # type: ignore[arg-type]
+            result[far] = _some(rows, origin, far).T @ dual
+        if len(self.large):
+            result[self.large] = 0
+        result /= self.scale[:, None]
+        return result
 
     def times(self, scaled_coef: Array) -> Array:
         """Return N'X̃ scaled_coef, with shape (m, j)."""
         rows, coef = self.rows, scaled_coef / self.scale[:, None]
+        if len(self.large):
+            coef[self.large] = 0
 
         def product(span: range) -> Array:
             return sum(X @ coef[part, :] for part, X in _columns(rows, self.centre.x_origin, span))
@@ -58,17 +81,14 @@ class OuterProducts:
         return self.contrasts.reduce(fitted * rows.root_weights()[:, None])
 
 
-def outer_products(rows: Rows) -> OuterProducts:
-    """Return the outer products of `rows`, computed once."""
+def outer_products(rows: Rows, *, whole: bool = False) -> OuterProducts:
+    """Return the outer products of `rows`, computed once. If `whole`, no column is set apart."""
     if "outer_products" not in rows.cache:
         with np.errstate(all="ignore"):
             # A copy without the cache, or the two would keep each other and X alive.
-            products = _one_pass(replace(rows))
-            size = (
-                _trace(products.xx)
-                + products.mass
-                + host(column_dots(products.y, products.y)).sum()
-            )
+            products = _one_pass(replace(rows), whole)
+            size = _trace(products.xx) + products.mass + (products.H**2).sum()
+            size += host(column_dots(products.y, products.y)).sum()
             means = host(products.scale).sum() + host(products.centre.y_offset).sum()
             if not (size < LARGEST**2 and np.isfinite(means)):
                 rows.refuse_values()
@@ -81,41 +101,43 @@ def _trace(matrix: Array) -> float:
     return float(namespace(matrix).linalg.trace(matrix))
 
 
-def _origin(rows: Rows) -> tuple[Array, Array]:
-    if rows.weights is None or not rows.fit_intercept or rows.is_thin:
-        return origins(rows)
+def _origins(rows: Rows, sample: Sample) -> tuple[Array, Array, Array | None]:
+    """Return the origins of X and Y, and the columns that are far from zero."""
+    even = rows.weights is None or rows.weights.max() < _EVEN * rows.weights.min()
+    if even or not rows.fit_intercept or rows.is_thin:
+        far = np.flatnonzero(sample.x**2 > _FAR**2 * sample.variances)
+        few = even and type(rows.X) is np.ndarray and len(far) < rows.p // 8
+        return *origins(rows, sample), far if few else None
     # One heavy row can hold the weighted mean far from the others.
-    heaviest = np.array([np.argmax(rows.weights)])
-    x, share = double(rows.x(heaviest)[0, :]), like(rows.weights / rows.weights.sum(), rows.X)
+    weights = host(rows.row_weights())
+    heaviest = np.array([np.argmax(weights)])
+    x, share = double(rows.x(heaviest)[0, :]), like(weights / weights.sum(), rows.X)
     steps = [share @ X for _, X in _columns(rows, x, range(rows.p))]
-    return x + namespace(x).concat(steps), double(rows.y(heaviest)[0, :])
+    return x + namespace(x).concat(steps), double(rows.y(heaviest)[0, :]), None
 
 
-def _one_pass(rows: Rows) -> OuterProducts:
-    x_origin, y_origin = _origin(rows)
-    weights, root = rows.row_weights(), rows.root_weights()
+def _large(rows: Rows, variances: Array) -> Array:
+    """Return the columns that alone would make XX' ill-conditioned, if they are few."""
+    none, most = np.zeros(0, dtype=np.intp), rows.n // 4
+    if rows.n < _LEAST_ROWS_TO_SET_APART or rows.is_scaled or type(rows.X) is not np.ndarray:
+        return none
+    # The other columns' variances add up to about a typical eigenvalue.
+    typical = np.partition(variances, rows.p - most)[: rows.p - most].sum()
+    large = np.flatnonzero(rows.n * variances > _DOMINANT * typical)
+    return large if typical > 0 and len(large) < most else none
+
+
+def _some(rows: Rows, origin: Array, columns: Array) -> Array:
+    return rows.X[:, columns][rows.numbers(slice(None))] - origin[columns]
+
+
+def _one_pass(rows: Rows, whole: bool) -> OuterProducts:
+    sample, root = Sample.of(rows), rows.root_weights()
+    x_origin, y_origin, far = _origins(rows, sample)
+    large = np.zeros(0, dtype=np.intp) if whole else _large(rows, sample.variances)
     weight = float(root @ root)
-    share = weights / weight * int(rows.fit_intercept)
-    x_offset, squares = zeros(rows.p, root), zeros(rows.p, root)
-
-    def sums(span: range) -> Array:
-        total = None
-        for part, X in _columns(rows, x_origin, span):
-            x_offset[part] = offset = share @ X
-            if rows.standardize and rows.is_thin:
-                squares[part] = np.maximum(weights @ (X * X) - weight * offset**2, 0)
-            elif rows.standardize:
-                X = X - offset
-                squares[part] = weights @ (X * X)
-            if rows.is_scaled:
-                X = X * (1 / rows.scales(squares[part], weight, part))
-            term = (X @ X.T).toarray() if rows.is_thin else X @ X.T
-            if total is not None:
-                term += total
-            total = term
-        return total
-
-    xx = reduce(operator.iadd, _spans(rows, sums, keeps=rows.n**2))
+    share = rows.row_weights() / weight * int(rows.fit_intercept)
+    xx, x_offset, squares = _sums(rows, x_origin, share, large)
     if rows.weights is not None:
         xx *= root[:, None] * root
     Y = double(rows.y()) - y_origin
@@ -124,13 +146,42 @@ def _one_pass(rows: Rows) -> OuterProducts:
     mass = float(root @ xx @ root) / weight * rows.fit_intercept
     xx = contrasts.reduce(contrasts.reduce(xx).T).T
     # Squares that overflowed stand in for the scales, so that the caller sees them.
-    scale = (
-        rows.scales(squares, weight) if (finite := np.isfinite(host(squares)).all()) else squares
-    )
+    finite = np.isfinite(host(squares)).all()
+    scale = rows.scales(squares, weight) if finite else squares
     if finite and (rows.standardize or _trace(xx) <= SMALLEST**2):
         column_scales(rows, host(squares), weight)
     y = contrasts.reduce((Y - centre.y_offset) * root[:, None])
-    return OuterProducts(rows, centre, scale, contrasts, xx, y, mass)
+    H = np.zeros((xx.shape[0], 0))
+    if large.size:
+        H = contrasts.reduce((_some(rows, x_origin, large) - x_offset[large]) * root[:, None])
+    return OuterProducts(rows, centre, scale, contrasts, xx, y, mass, large, H, far)
+
+
+def _sums(rows: Rows, origin: Array, share: Array, large: Array) -> tuple[Array, Array, Array]:
+    """Return XX' of the scaled columns about the origin, their means, and their squares."""
+    weights, offsets, squares = rows.row_weights(), zeros(rows.p, share), zeros(rows.p, share)
+    weight = float(host(weights).sum())
+
+    def sums(span: range) -> Array:
+        total = None
+        for part, X in _columns(rows, origin, span, copy=rows.is_scaled or bool(large.size)):
+            offsets[part] = offset = share @ X
+            if rows.standardize and rows.is_thin:
+                squares[part] = np.maximum(weights @ (X * X) - weight * offset**2, 0)
+            elif rows.standardize:
+                X -= offset
+                squares[part] = column_dots(X, X) if rows.weights is None else weights @ (X * X)
+            if rows.is_scaled:
+                X *= 1 / rows.scales(squares[part], weight, part)
+            if large.size:
+                X[:, large[(large >= part.start) & (large < part.stop)] - part.start] = 0
+            term = (X @ X.T).toarray() if rows.is_thin else X @ X.T
+            if total is not None:
+                term += total
+            total = term
+        return total
+
+    return reduce(operator.iadd, _spans(rows, sums, keeps=rows.n**2)), offsets, squares
 
 
 def _spans(rows: Rows, work: Callable[[range], T], keeps: int = 0) -> list[T]:
@@ -138,8 +189,13 @@ def _spans(rows: Rows, work: Callable[[range], T], keeps: int = 0) -> list[T]:
     return [work(range(rows.p))] if whole else map_spans(work, rows.p, rows.n, keeps)
 
 
-def _columns(rows: Rows, origin: Array, span: range) -> Iterator[tuple[slice, Array]]:
-    """Yield float64 blocks of columns less the origin. Each is valid until the next."""
+def _columns(
+    rows: Rows, origin: Array, span: range, *, copy: bool = False
+) -> Iterator[tuple[slice, Array]]:
+    """Yield float64 blocks of columns less the origin. Each is valid until the next.
+
+    With `copy`, they may be written to.
+    """
     if rows.is_thin:
         yield slice(None), rows.less(origin)
         return
@@ -147,18 +203,14 @@ def _columns(rows: Rows, origin: Array, span: range) -> Iterator[tuple[slice, Ar
         for part in blocks(span, max(2**25 // rows.n, 2048)):
             yield part, double(rows.x(columns=part)) - origin[part]
         return
-    shifted = origin.any()
-    copies = shifted or rows.is_scaled or rows.index is not None or rows.X.dtype != np.float64
-    # Rows whose length is a power of two compete for the same cache lines.
-    size = (
-        min(max(2**18 // rows.n, 2000) // 16 * 16 + 8, len(span))
-        if copies or rows.is_sparse
-        else len(span)
-    )
-    buffer = None
+    copy = copy or bool(origin.any()) or rows.X.dtype != np.float64
+    size, buffer = len(span), None
+    if copy or rows.index is not None or rows.is_sparse:
+        # Rows whose length is a power of two compete for the same cache lines.
+        size = min(max(2**18 // rows.n, min(3 * rows.n, 2000)) // 16 * 16 + 8, size)
     for part in blocks(span, size):
         X = rows.x(columns=part)
-        if shifted or X.dtype != np.float64:
+        if copy:
             if buffer is None:
                 buffer = np.empty_like(X, dtype=np.float64, subok=False)
             X = np.subtract(X, origin[part], out=buffer[:, : X.shape[1]])

@@ -17,7 +17,7 @@ from ridgekit.linalg.rows import Rows
 # Past this many columns, an active-set method that adds one at a time is too slow, unless
 # the rows are so many that passes over them cost more.
 _MOST_FOR_NNLS = 200
-_MOST_SWAPS = 30
+_PATIENCE, _MOST_SWAPS = 3, 30
 
 
 def solve_positive(rows: Problem, alphas: Array) -> Solution:
@@ -29,11 +29,11 @@ def solve_positive(rows: Problem, alphas: Array) -> Solution:
         and isinstance(rows, Rows)
     ):
         fits = [
-            _by_gradient(rows.targets(slice(j, j + 1)), penalty, alpha)
+            _OneTarget(rows.targets(slice(j, j + 1)), penalty, alpha).solve()
             for j, alpha in enumerate(alphas)
         ]
         return Solution(
-            np.hstack([f.coef for f in fits]), np.hstack([f.intercept for f in fits]), "lbfgs"
+            np.hstack([f.coef for f in fits]), np.hstack([f.intercept for f in fits]), "active-set"
         )
     spectrum = standard_spectrum(rows, float(alphas.min()))
     root = np.diag(1.0 - penalty.null.any(axis=1)) if penalty.root is None else penalty.root
@@ -50,44 +50,66 @@ def solve_positive(rows: Problem, alphas: Array) -> Solution:
     return Solution(coef, spectrum.centre.intercept(coef), "nnls")
 
 
-def _by_gradient(rows: Rows, penalty: Penalty, alpha: float) -> Solution:
-    """Find the positive columns roughly, then fit them exactly until none should enter or leave."""
-    design = Design(replace(rows, penalty=replace(penalty, null=penalty.null[:, :0])))
-    ridge = alpha * (1.0 - penalty.null.any(axis=1))
-    unit = np.sqrt(design.squares + ridge + (design.squares + ridge == 0))
-    size = float(np.linalg.norm(design.y)) or 1.0
-    xy = design.transpose_times(design.y)[:, 0] / size
+class _OneTarget:
+    """One target's problem, in coefficients scaled to give the gradient entries of like size."""
 
-    def objective(scaled: Array) -> tuple[float, Array]:
-        coef = scaled / unit
-        gradient = design.normal(coef[:, None])[:, 0] + ridge * coef - xy
-        return coef @ (gradient - xy) / 2, gradient / unit
+    def __init__(self, rows: Rows, penalty: Penalty, alpha: float) -> None:
+        self.rows, self.alpha = rows, alpha
+        self.design = Design(replace(rows, penalty=replace(penalty, null=penalty.null[:, :0])))
+        self.ridge = alpha * (1.0 - penalty.null.any(axis=1))
+        diagonal = self.design.squares + self.ridge
+        self.unit = np.sqrt(diagonal + (diagonal == 0))
+        size = float(np.linalg.norm(self.design.y)) or 1.0
+        self.xy = self.design.transpose_times(self.design.y)[:, 0] / size
+        self.to_coef = size / (self.unit * self.design.scale)
 
-    bounds, options = optimize.Bounds(0, np.inf), {"ftol": 1e-11, "gtol": 1e-6}
-    rough = optimize.minimize(
-        objective, np.zeros(rows.p), jac=True, method="L-BFGS-B", bounds=bounds, options=options
-    ).x
-    active = rough > 0
-    for _ in range(_MOST_SWAPS):
-        scaled = np.zeros(rows.p)
+    def objective(self, scaled: Array) -> tuple[float, Array]:
+        coef = scaled / self.unit
+        gradient = self.design.normal(coef[:, None])[:, 0] + self.ridge * coef - self.xy
+        return coef @ (gradient - self.xy) / 2, gradient / self.unit
+
+    def _fit(self, active: Array) -> Array:
+        scaled, rows = np.zeros(self.rows.p), self.rows
         if (columns := np.flatnonzero(active)).size:
-            factors = (ridge > 0)[columns] * design.scale[columns] ** 2
-            some = replace(
-                rows,
-                X=rows.X[:, columns],
-                standardize=False,
-                penalty=Penalty.of_factors(factors) if alpha else None,
-            )
-            scaled[columns] = (
-                solve(some, np.array([alpha])).coef[:, 0] * (design.scale * unit)[columns] / size
-            )
-        better = np.where(active, scaled > 0, objective(scaled)[1] < -1e-9)
-        if (better == active).all():
-            break
-        active = better
-    else:
-        scaled = rough
-        slope = np.abs(objective(rough)[1][rough > 0]).max()
-        warn(f"positive=True stopped short of the optimum, at a relative gradient of {slope:.1e}.")
-    coef = (scaled * size / unit / design.scale)[:, None]
-    return Solution(coef, design.centre.intercept(coef), "lbfgs")
+            factors = (self.ridge > 0)[columns] * self.design.scale[columns] ** 2
+            penalty = Penalty.of_factors(factors) if self.alpha and (factors != 1).any() else None
+            X = rows.X[:, columns] if rows.is_sparse else rows.X.compress(active, axis=1)
+            some = replace(rows, X=X, standardize=False, penalty=penalty)
+            scaled[columns] = solve(some, np.array([self.alpha])).coef[:, 0] / self.to_coef[columns]
+        return scaled
+
+    def _swapped(self, active: Array, patience: int) -> Array | None:
+        """Fit the active columns exactly, and swap until none should enter or leave.
+
+        Give up after `patience` rounds in which the swaps did not become fewer.
+        """
+        fewest = len(active) + 1
+        while patience:
+            scaled = self._fit(active)
+            better = np.where(active, scaled > 0, self.objective(scaled)[1] < -1e-9)
+            if not (swaps := int(np.count_nonzero(better != active))):
+                return scaled
+            patience -= int(swaps > 0.9 * fewest)
+            active, fewest = better, min(swaps, fewest)
+        return None
+
+    def solve(self) -> Solution:
+        """Swapping alone usually ends in a few rounds. Otherwise L-BFGS gives it a start."""
+        scaled = self._swapped(self.xy > 0, _PATIENCE) if self.alpha else None
+        if scaled is None:
+            rough = optimize.minimize(
+                self.objective,
+                np.zeros(self.rows.p),
+                jac=True,
+                method="L-BFGS-B",
+                bounds=optimize.Bounds(0, np.inf),
+                options={"ftol": 1e-11, "gtol": 1e-6},
+            ).x
+            if (scaled := self._swapped(rough > 0, _MOST_SWAPS)) is None:
+                scaled, slope = rough, np.abs(self.objective(rough)[1][rough > 0]).max()
+                warn(
+                    "positive=True stopped short of the optimum, "
+                    f"at a relative gradient of {slope:.1e}."
+                )
+        coef = (scaled * self.to_coef)[:, None]
+        return Solution(coef, self.design.centre.intercept(coef), "active-set")

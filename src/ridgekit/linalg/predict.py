@@ -14,33 +14,29 @@ def predict(X: Array, coef: Array, intercept: Array, *, check: bool = True) -> A
         raise ValueError(f"X has {p} columns, but the model was fitted on {coef.shape[0]}.")
     if on_device(X):
         return _on_device(X, coef, intercept)
-    coef, intercept = host(coef), host(intercept)
-    coef = coef.astype(np.float64, copy=False)
-    result = np.empty((n, coef.shape[1]))
-    size = max(
-        2**17 * n // (X.nnz + n) * 8 if validation.is_sparse(X) else 2**17 // p,
-        64 if coef.shape[1] < 8 else 1024,
-    )
+    coef, intercept = host(coef).astype(np.float64, copy=False), host(intercept)
+    result, is_sparse = np.empty((n, coef.shape[1])), validation.is_sparse(X)
+    width = X.nnz // max(n, 1) + 1 if is_sparse else p
+    size = max((2**20 if is_sparse else 2**17) // width, 64 if coef.shape[1] < 8 else 1024)
     # A BLAS may skip a column whose coefficient is zero, and a NaN in it.
-    unused = (
-        np.flatnonzero(~coef.any(axis=1)) if not (coef.all() or validation.is_sparse(X)) else None
-    )
+    unused = None if is_sparse or coef.all() else np.flatnonzero(~coef.any(axis=1))
 
-    def run(span: range) -> None:
-        for part in blocks(span, size):
-            block, out = X if part.stop - part.start == n else X[part], result[part]
-            if isinstance(block, np.ndarray):
-                np.matmul(block.astype(np.float64, copy=False), coef, out=out)
-            else:
-                out[...] = block @ coef
-            out += intercept
-            if check and not np.isfinite(
-                out.sum() + (0 if unused is None else block[:, unused].sum())
-            ):
-                validation.require_finite(block, "X", np.arange(part.start, part.stop))
+    def fill(part: slice) -> None:
+        block, out = X if part.stop - part.start == n else X[part], result[part]
+        if is_sparse:
+            out[...] = block @ coef
+        else:
+            np.matmul(block.astype(np.float64, copy=False), coef, out=out)
+        out += intercept
+        if check and not np.isfinite(out.sum() + (0 if unused is None else block[:, unused].sum())):
+            validation.require_finite(block, "X", np.arange(part.start, part.stop))
 
     with np.errstate(all="ignore"):
-        map_spans(run, n, (X.nnz // max(n, 1) if validation.is_sparse(X) else p) + coef.shape[1])
+        if not is_sparse and X.dtype == np.float64 and X.flags.forc and unused is None:
+            # Nothing is copied, and the BLAS's own threads start sooner than ours.
+            fill(slice(0, n))
+        else:
+            map_spans(lambda span: list(map(fill, blocks(span, size))), n, width + coef.shape[1])
     return result
 
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -77,6 +78,10 @@ class Problem(ABC):
     @property
     def is_generalised(self) -> bool:
         return self.penalty is not None and not self.penalty.is_scaling
+
+    def threads(self) -> AbstractContextManager[Any]:
+        """Return the BLAS's settings for a whole fit of this problem."""
+        return nullcontext()
 
     def options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("fit_intercept", "standardize", "penalty")}

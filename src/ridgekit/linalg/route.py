@@ -10,7 +10,7 @@ from ridgekit.linalg.cholesky import probes
 from ridgekit.linalg.cross_products import cross_products
 from ridgekit.linalg.degenerate import checked
 from ridgekit.linalg.generalised import generalise
-from ridgekit.linalg.iterative import Limits, solve_iteratively
+from ridgekit.linalg.iterative import Limits, solve_if_cheaper, solve_iteratively
 from ridgekit.linalg.kernel import KernelRows, kernel_spectrum, solve_kernel
 from ridgekit.linalg.problem import SMALLEST, Problem
 from ridgekit.linalg.refine import NormalEquations, Solution, is_small
@@ -18,6 +18,7 @@ from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.single_alpha import solve_dual, solve_primal
 from ridgekit.linalg.sketch import estimated_spectrum
 from ridgekit.linalg.spectrum import Spectrum
+from ridgekit.linalg.threads import blas_for_fit
 from ridgekit.linalg.tiny import solve_tiny
 from ridgekit.memory import require_memory
 
@@ -25,6 +26,8 @@ from ridgekit.memory import require_memory
 MOST_TO_FACTORISE = 5000
 # Wide sparse data whose XX' is too rough is made dense up to this many elements.
 _MOST_TO_DENSIFY = 2**25
+# Under this order, a threaded Cholesky saves less than its spinning threads then cost.
+_MOST_SERIAL_CHOLESKY = 1200
 
 
 def is_iterative(rows: Problem) -> bool:
@@ -75,13 +78,16 @@ def standard_spectrum(rows: Any, least_alpha: float = 0.0) -> Spectrum:
     if rows.is_wide and rows.is_sparse and rows.n * rows.p > _MOST_TO_DENSIFY:
         rows.cache["iterate"] = True
         return estimated_spectrum(rows, least_alpha)
+    rough = least_alpha > 0 and (spectrum is None or spectrum.route != "cholesky-svd")
+    rows.cache["spectrum"] = checked(rows, _careful_spectrum(rows, rough))
+    return standard_spectrum(rows, least_alpha) if rough else rows.cache["spectrum"]
+
+
+def _careful_spectrum(rows: Any, rough: bool) -> Spectrum:
     if isinstance(rows, Rows) and on_device(rows.X):
         # The careful routes need LAPACK drivers that the array API lacks.
-        spectrum = routes.careful_spectrum(rows.to_host()).moved(lambda array: like(array, rows.X))
-    else:
-        spectrum = routes.careful_spectrum(rows)
-    rows.cache["spectrum"] = spectrum = checked(rows, spectrum)
-    return spectrum
+        return _careful_spectrum(rows.to_host(), rough).moved(lambda array: like(array, rows.X))
+    return wide.careful_spectrum(rows) if rows.is_wide else tall.careful_spectrum(rows, rough=rough)
 
 
 def _require_room(rows: Problem, matrices: int) -> None:
@@ -115,14 +121,16 @@ def _by_cholesky(rows: Problem, alpha: float) -> Solution | None:
         return solution
     if on_device(rows.X):
         return None
+    if rows.is_thin and not rows.cache and (solution := solve_if_cheaper(rows, alpha)):
+        return solution
     _require_room(rows, 3)
-    if rows.is_wide:
-        return solve_dual(rows, alpha)
-    # Halving the cost of X'X must outweigh a pass or two for corrections.
-    single = (
-        rows.p >= 256 + 32 * rows.k and rows.n >= 4 * rows.p and not (rows.cache or rows.is_sparse)
-    )
-    return (solve_primal(rows, alpha, single=True) if single else None) or solve_primal(rows, alpha)
+    with blas_for_fit(rows.n, rows.p, rows.k, _MOST_SERIAL_CHOLESKY):
+        if rows.is_wide:
+            return solve_dual(rows, alpha)
+        # Halving the cost of X'X must outweigh a pass or two for corrections.
+        large = rows.p >= 256 + 32 * rows.k and rows.n >= 4 * rows.p
+        single = large and not (rows.cache or rows.is_sparse)
+        return (single and solve_primal(rows, alpha, single=True)) or solve_primal(rows, alpha)
 
 
 def _from_spectrum(rows: Problem, spectrum: Spectrum, alphas: Array) -> Solution:
@@ -139,7 +147,7 @@ def _from_spectrum(rows: Problem, spectrum: Spectrum, alphas: Array) -> Solution
     # A correction gives each coefficient its own digits. It costs a pass over the rows, so large
     # data gets it only where the spectrum needed care.
     small = is_small(rows)
-    if not small and (spectrum.noise or not isinstance(rows, Rows)):
+    if not small and (spectrum.route == "gram-eigh" or not isinstance(rows, Rows)):
         return solution
     basis = spectrum.V / spectrum.scale[:, None]
     ridge = spectrum.scale[:, None] ** 2 * alphas

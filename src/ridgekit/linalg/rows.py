@@ -1,6 +1,7 @@
 """Rows in memory, read in blocks and never written to."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, NoReturn, Self, TypeVar
 
@@ -9,7 +10,7 @@ import numpy as np
 from ridgekit import validation
 from ridgekit.arrays import Array, double, host, like, on_device, take
 from ridgekit.linalg.problem import LARGEST, Chosen, Problem
-from ridgekit.linalg.threads import blocks, map_spans
+from ridgekit.linalg.threads import blas_for_fit, blocks, map_spans
 
 T = TypeVar("T")
 
@@ -93,6 +94,9 @@ class Rows(Problem):
 
     def to_host(self) -> "Rows":
         return replace(self, X=host(self.X), Y=host(self.Y)) if on_device(self.X) else self
+
+    def threads(self) -> AbstractContextManager[Any]:
+        return nullcontext() if on_device(self.X) else blas_for_fit(self.n, self.p, self.k)
 
     def spans(self, work: Callable[[range], T], width: int, keeps: int = 0) -> list[T]:
         """Like `map_spans` over the rows. A device does its own threading."""
@@ -183,11 +187,13 @@ class Rows(Problem):
     ) -> Iterator[Block]:
         """Yield the rows in `span` as float64 blocks. With `sparse`, a thin X stays sparse.
 
-        Its blocks may then have another `size`.
+        Dense blocks have no more than `block_rows`, whatever the `size`.
         """
         sparse = sparse and self.is_thin
         if not (sparse or on_device(self.X)):
-            yield from self._buffered_blocks(span, x_origin, y_origin)
+            yield from self._buffered_blocks(
+                span, x_origin, y_origin, min(size or self.n, self.block_rows)
+            )
             return
         for part in blocks(span, size if size and sparse else self.block_rows):
             X = self.less(x_origin, part) if sparse else double(self.x(part)) - x_origin
@@ -196,8 +202,10 @@ class Rows(Problem):
                 X, Y = X * root[:, None], Y * root[:, None]
             yield Block(part, X.tocsr() if sparse else X, Y, root)
 
-    def _buffered_blocks(self, span: range, x_origin: Array, y_origin: Array) -> Iterator[Block]:
-        size = min(self.block_rows, len(span))
+    def _buffered_blocks(
+        self, span: range, x_origin: Array, y_origin: Array, size: int
+    ) -> Iterator[Block]:
+        size = min(size, len(span))
         shift = x_origin if np.count_nonzero(x_origin) else None
         ones, buffer = np.ones(size), None
         for part in blocks(span, size):

@@ -3,6 +3,8 @@
 Each returns None when it cannot vouch for its digits.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ridgekit.arrays import EPS, SINGLE_EPS, Array
@@ -17,6 +19,7 @@ from ridgekit.linalg.spectrum import ROUGH
 
 # Past this error in a float32 solve, the corrections would cost more than a float64 product.
 _SINGLE_ROUGH = 0.02
+_MOST_INFLATION = 100.0
 
 
 def solve_primal(rows: Problem, alpha: float, *, single: bool = False) -> Solution | None:
@@ -63,16 +66,39 @@ def solve_dual(rows: Rows, alpha: float) -> Solution | None:
     rounding = EPS * max(float(np.linalg.norm(products.xx)), products.mass)
     once = cholesky.solve(probes(size))
     contraction = rounding * relative_size(cholesky.solve(once), once)
-    if not contraction < ROUGH:
+    if not (contraction < ROUGH and (solve := _dual_inverse(cholesky, products.H))):
         return None
-    dual = cholesky.solve(products.y)
-    coef, error = products.transpose_times(dual), contraction
+    (dual, large), error = solve(products.y), contraction
+    coef = products.transpose_times(dual, rough=error < 4 * GOAL)
     for _ in range(MOST_STEPS):
         if error < 4 * GOAL:
             break
         # β is corrected, not recomputed, since X'a cancels in a column far larger than the rest.
-        step = cholesky.solve(products.y - products.times(coef) - alpha * dual)
-        dual, coef = dual + step, coef + products.transpose_times(step)
+        step, large_step = solve(
+            products.y - products.times(coef) - products.H @ large - alpha * dual
+        )
+        dual, large, coef = dual + step, large + large_step, coef + products.transpose_times(step)
         error *= contraction
+    coef[products.large] = large
     coef /= products.scale[:, None]
     return Solution(coef, products.centre.intercept(coef), "dual-cholesky")
+
+
+def _dual_inverse(cholesky: Cholesky, H: Array) -> Callable[[Array], tuple[Array, Array]] | None:
+    """Add the large columns H to a factorised M, by Woodbury's identity.
+
+    Return a function from y to a = (M + HH')⁻¹y and H'a, or None if H is near collinear.
+    """
+    if not H.size:
+        return lambda y: (cholesky.solve(y), y[:0])
+    solved = cholesky.solve(H)
+    if not (inner := Cholesky.of(H.T @ solved, 1.0)):
+        return None
+    if np.abs(inner.solve(np.diag(inner.norms)) * inner.norms[:, None]).max() > _MOST_INFLATION:
+        return None
+
+    def solve(y: Array) -> tuple[Array, Array]:
+        large = inner.solve(solved.T @ y)
+        return cholesky.solve(y - H @ large), large
+
+    return solve

@@ -9,13 +9,17 @@ from ridgekit.arrays import EPS, Array, column_dots, host, like, scatter, take
 from ridgekit.linalg.centre import column_scales
 from ridgekit.linalg.cholesky import PROBES, probes
 from ridgekit.linalg.cross_products import cross_products
+from ridgekit.linalg.eigen import eigh, may_drop
 from ridgekit.linalg.factor import CANCELS, Factor, factorize
 from ridgekit.linalg.problem import Problem
 from ridgekit.linalg.residuals import residual_products
 from ridgekit.linalg.rows import Rows
-from ridgekit.linalg.spectrum import RANK_TOLERANCE, ROUGH, LeftVectors, Spectrum
-from ridgekit.linalg.svd import eigh, may_drop, quick_svd
+from ridgekit.linalg.spectrum import RANK_TOLERANCE, ROUGH, TOLERANCE, LeftVectors, Spectrum
+from ridgekit.linalg.svd import quick_svd
 from ridgekit.linalg.threads import blas_for
+
+# Past this ratio of the columns' norms, a factor of X'X keeps more digits than its eigenvectors.
+_GRADED = 100.0
 
 
 def fast_spectrum(rows: Problem) -> Spectrum | None:
@@ -61,8 +65,11 @@ def _is_null(
     return bool((left <= RANK_TOLERANCE**2 * (np.abs(products.squares) @ trials**2)).all())
 
 
-def careful_spectrum(rows: Problem) -> Spectrum:
-    """Decompose a triangular factor of X, which keeps QR's digits at every alpha."""
+def careful_spectrum(rows: Problem, *, rough: bool = False) -> Spectrum:
+    """Decompose a triangular factor of X, which keeps QR's digits at every alpha.
+
+    If `rough` and the columns' units differ widely, they may be kept only at larger alphas.
+    """
     products = cross_products(rows)
     squares = products.xx.diagonal()
     varies, scale = column_scales(rows, squares, products.centre.weight)
@@ -70,14 +77,29 @@ def careful_spectrum(rows: Problem) -> Spectrum:
     if not columns.size:
         z, V = np.zeros((0, rows.k)), np.zeros((0, 0))
         return _assemble(rows, np.zeros(0), z, products.yy, V, columns, scale, "mean")
-    factor = factorize(rows, products, columns)
+    norms = np.sqrt(np.abs(squares)) / scale
+    rough = rough and norms.max() > _GRADED * norms[columns].min()
+    factor = factorize(rows, products, columns, ROUGH if rough else TOLERANCE)
     with blas_for(len(columns)):
-        square, basis = _full_rank(factor, np.sqrt(squares[factor.order]) / scale[factor.order])
+        square, basis = _full_rank(factor, norms[factor.order])
         U, d, V = quick_svd(square)
         z = U.T @ factor.z
         V = V if basis is None else basis @ V
+    noise = _noise(factor, d * d, V * norms[factor.order, None])
     rss = np.where(factor.rss > (32 * EPS) ** 2 * products.yy, factor.rss, 0.0)
-    return _assemble(rows, d, z, rss, V, factor.order, scale, factor.route)
+    return _assemble(rows, d, z, rss, V, factor.order, scale, factor.route, noise)
+
+
+def _noise(factor: Factor, squares: Array, V: Array) -> float:
+    """Return one error for all d² that asks for the same least alpha as each one's own.
+
+    V's rows are multiplied by their columns' norms, since each product's rounding is.
+    """
+    if factor.error <= TOLERANCE:
+        return float(factor.error * squares[-1])
+    noises = factor.rounding * column_dots(V, V)
+    reach = max(float((noises / TOLERANCE - squares).max()), 0.0)
+    return float((noises / (squares + reach)).max() * (squares[-1] + reach))
 
 
 def _full_rank(factor: Factor, norms: Array) -> tuple[Array, Array | None]:
@@ -111,12 +133,16 @@ def _assemble(
     return Spectrum(d, z, rss, right, None, centre, scale, rows.count, free, route, noise)
 
 
-def left_blocks(rows: Rows, spectrum: Spectrum, span: range) -> Iterator[tuple[slice, LeftVectors]]:
+def left_blocks(
+    rows: Rows, spectrum: Spectrum, span: range, size: int
+) -> Iterator[tuple[slice, LeftVectors]]:
     """Yield U = X̃V/d for the rows in `span`, a block at a time."""
     centre = spectrum.centre
     basis, z = spectrum.whitened, spectrum.all_z
     offset, f = centre.x_offset @ basis, z.shape[0] - spectrum.rank
-    for part, X, Y, root in rows.blocks(span, centre.x_origin, centre.y_origin, sparse=True):
+    for part, X, Y, root in rows.blocks(
+        span, centre.x_origin, centre.y_origin, sparse=True, size=size
+    ):
         U = X @ basis
         U -= offset if rows.weights is None else root[:, None] * offset
         residuals = Y - root[:, None] * centre.y_offset - U @ z

@@ -6,10 +6,11 @@ all govern it. No thread outlives a call, which keeps `fork` safe.
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
+from itertools import repeat
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,14 +22,19 @@ from ridgekit.arrays import Array
 T = TypeVar("T")
 
 # Below this many array elements per thread, starting the thread costs more than it saves.
-_ELEMENTS_PER_THREAD = 200_000
+_ELEMENTS_PER_THREAD = 300_000
 # Matrix orders for which BLAS threads gain nothing, yet spin afterwards and slow the next pass.
 _SERIAL_ORDERS = range(40, 640)
 
 
 @cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+def _libraries() -> list[Any]:
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+def _set_threads(counts: Iterable[int]) -> None:
+    for library, count in zip(_libraries(), counts, strict=False):
+        library.set_num_threads(count)
 
 
 class _SerialBlas:
@@ -40,28 +46,36 @@ class _SerialBlas:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.owner: int | None = None
-        self.budget = 1
-        self.limiter: Any = None
+        self.before: list[int] = []
+
+    @property
+    def is_mine(self) -> bool:
+        return self.owner == threading.get_ident()
 
     @contextmanager
     def hold(self) -> Iterator[int]:
+        """Yield the number of threads that the caller may use."""
         if not self.lock.acquire(blocking=False):
-            yield self.budget if self.owner == threading.get_ident() else 1
+            yield min(self.before, default=1) if self.is_mine else 1
             return
         try:
             self.owner = threading.get_ident()
-            self.budget = min((blas.num_threads for blas in _blas().lib_controllers), default=1)
-            with _blas().limit(limits=1) as self.limiter:
-                yield self.budget
+            self.before = [library.num_threads for library in _libraries()]
+            _set_threads(repeat(1))
+            yield min(self.before, default=1)
         finally:
-            self.owner = self.limiter = None
+            self._restore()
             self.lock.release()
+
+    def _restore(self) -> None:
+        _set_threads(self.before)
+        self.owner, self.before = None, []
 
     def after_fork(self) -> None:
         # The thread that held the limit does not exist in the child.
-        if self.limiter is not None:
-            self.limiter.restore_original_limits()
-        self.lock, self.owner, self.limiter = threading.Lock(), None, None
+        if not self.is_mine:
+            self._restore()
+            self.lock = threading.Lock()
 
 
 _serial = _SerialBlas()
@@ -80,6 +94,17 @@ def blas_for(order: int) -> AbstractContextManager[Any]:
     return _serial.hold() if order in _SERIAL_ORDERS else nullcontext()
 
 
+def blas_for_fit(
+    n: int, p: int, k: int, most: int = _SERIAL_ORDERS.stop
+) -> AbstractContextManager[Any]:
+    """Keep the BLAS on one thread throughout a fit whose large products are all in passes.
+
+    A single threaded call between two passes would leave its threads spinning through the second.
+    """
+    serial = n * p > 2**16 and min(n, p) < most and k < 256
+    return _serial.hold() if serial else nullcontext()
+
+
 def map_spans(work: Callable[[range], T], length: int, width: int, keeps: int = 0) -> list[T]:
     """Call `work` on consecutive spans of `range(length)`, one per thread.
 
@@ -96,16 +121,18 @@ def map_spans(work: Callable[[range], T], length: int, width: int, keeps: int = 
         _worker.busy = True
         try:
             # With OpenMP or MKL, each thread has a limit of its own.
-            with np.errstate(**errors), _blas().limit(limits=1):
+            _set_threads(repeat(1))
+            with np.errstate(**errors):
                 return work(span)
         finally:
             _worker.busy = False
 
+    is_held = _serial.is_mine
     with _serial.hold() as budget:
-        if 1 < budget <= 2 * most:
+        if budget > 1 and (is_held or budget <= 2 * most):
             count = min(budget, most)
             spans = [range(length * i // count, length * (i + 1) // count) for i in range(count)]
-            with ThreadPoolExecutor(count) as pool:
+            with ThreadPoolExecutor(count - 1) as pool:
                 others = pool.map(run, spans[1:])
                 return [run(spans[0]), *others]
     return [work(range(length))]

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 from scipy.linalg import lapack
 
-from ridgekit.arrays import EPS
+from ridgekit.arrays import EPS, on_device
 from ridgekit.linalg.problem import SMALLEST
 from ridgekit.linalg.refine import GOAL, Solution
 from ridgekit.linalg.rows import Rows
@@ -22,13 +22,13 @@ def solve_tiny(rows: Rows, alpha: float) -> Solution | None:
     """
     X, Y = rows.X, rows.Y
     (n, p), k = X.shape, Y.shape[1]
-    plain = type(X) is np.ndarray and rows.index is None and not rows.is_scaled
+    plain = not on_device(X) and rows.index is None and not rows.is_scaled
     if not plain or p > _MOST_COLUMNS or n * (p + k) > _MOST_ELEMENTS:
         return None
     free = int(rows.fit_intercept)
     size = free + p
     A = np.empty((size + k, n))
-    A[:free], A[free:size], A[size:] = 0.0, X.T, Y.T
+    A[:free], A[free:size], A[size:] = 0.0, (X if type(X) is np.ndarray else rows.x()).T, Y.T
     if free:
         origin = A[:, :1].copy()
         origin[0] = -1.0

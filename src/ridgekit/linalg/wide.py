@@ -3,24 +3,31 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy.linalg
 
 from ridgekit.arrays import EPS, Array, column_dots, host, namespace, zeros
-from ridgekit.linalg.cholesky import PROBES, probes
+from ridgekit.linalg.cholesky import PROBES, Cholesky, probes
 from ridgekit.linalg.complete import complete_svd
+from ridgekit.linalg.eigen import eigh, may_drop
 from ridgekit.linalg.outer_products import OuterProducts, outer_products
 from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.spectrum import RANK_TOLERANCE, ROUGH, LeftVectors, Spectrum
-from ridgekit.linalg.svd import eigh, may_drop
+from ridgekit.linalg.svd import graded_svd
 from ridgekit.linalg.threads import blas_for
+
+# Beside the median norm, a column this large can leave visible rounding in its copies.
+_LARGE = 30.0
 
 
 @dataclass(frozen=True, eq=False)
 class _DualDirections:
-    """V = X̃'U/d, never formed."""
+    """V = X̃'U/d, never formed. In the large columns that would cancel, so `top` has their rows."""
 
     products: OuterProducts
     U: Array
     d: Array
+    top: Array
+    rough: bool
     transposed: bool = False
 
     @property
@@ -28,45 +35,58 @@ class _DualDirections:
         return replace(self, transposed=not self.transposed)
 
     def __matmul__(self, other: Array) -> Array:
-        with blas_for(self.d.shape[0] if other.shape[1] < 256 else 0):
+        products, d, large = self.products, self.d[:, None], self.products.large
+        with blas_for(d.shape[0] if other.shape[1] < 256 else 0):
             if self.transposed:
-                return self.U.T @ self.products.times(other) / self.d[:, None]
-            return self.products.transpose_times(self.U @ (other / self.d[:, None]))
+                result = self.U.T @ products.times(other) / d
+                return result + self.top.T @ other[large] if large.size else result
+            result = products.transpose_times(self.U @ (other / d), rough=self.rough)
+            if large.size:
+                result[large] = self.top @ other
+            return result
 
 
 def fast_spectrum(rows: Rows) -> Spectrum | None:
     """Decompose XX'. Return None if that leaves too few digits for any use."""
     products = outer_products(rows)
-    if not products.xx.shape[0] or not (pair := eigh(products.xx)):
+    if not products.xx.shape[0] or not (found := _decomposed(products)):
         return None
-    (squares, U), values = pair, host(pair[0])
-    noise = float(EPS * max(values[0], products.mass))
+    squares, U, top, noise = found
+    values = host(squares)
     rank = int(np.count_nonzero(ROUGH * values > noise))
     d, z, basis = squares[:rank] ** 0.5, U.T @ products.y, products.contrasts.expand(U)
-    right = _DualDirections(products, U[:, :rank], d)
+    right = _DualDirections(products, U[:, :rank], d, top[:, :rank], rank == len(values))
     residuals = namespace(d).broadcast_to(zeros(1, d), (rows.n, rows.k))
-    complement = zeros(rows.n, d)
+    complement, rss = zeros(rows.n, d), zeros(rows.k, d)
     if rank < len(values):
-        if not (may_drop(values, rank, noise, U) and _is_null(right, U[:, rank:])):
+        if top.size or not (may_drop(values, rank, noise, U) and _is_null(right, U[:, rank:])):
             return None
         complement = column_dots(basis[:, rank:].T, basis[:, rank:].T)
         complement[complement < max(10 * noise / values[rank - 1], 1e-11) ** 2] = 0
         residuals = basis[:, rank:] @ z[rank:] * (complement > 0)[:, None]
-    rss = column_dots(z[rank:, :], z[rank:, :]) if rank < len(values) else zeros(rows.k, d)
+        rss = column_dots(z[rank:], z[rank:])
     left, free = LeftVectors(basis[:, :rank], residuals, complement), int(rows.fit_intercept)
-    return Spectrum(
-        d,
-        z[:rank, :],
-        rss,
-        right,
-        left,
-        products.centre,
-        products.scale,
-        rows.n,
-        free,
-        "dual-eigh",
+    centre, scale, z = products.centre, products.scale, z[:rank, :]
+    return Spectrum(d, z, rss, right, left, centre, scale, rows.n, free, "dual-eigh", noise)
+
+
+def _decomposed(products: OuterProducts) -> tuple[Array, Array, Array, float] | None:
+    """Return d², U, the large columns' rows of V, and the absolute error in d²."""
+    H = products.H
+    if not H.size:
+        pair = eigh(products.xx)
+        return pair and (*pair, H.T, EPS * max(float(pair[0][0]), products.mass))
+    # A factor of XX' stands for the other columns, and makes the matrix almost square.
+    if not (rest := Cholesky.of(products.xx, 0.0)):
+        return None
+    U, d, V = graded_svd(np.hstack([H, np.tril(rest.factor)]))
+    noise = EPS * max(float(np.linalg.norm(products.xx)), products.mass)
+    # Large columns that nearly repeat each other leave their own rounding in the small directions.
+    noise = max(
         noise,
+        float(EPS * (np.linalg.norm(H, axis=0) @ np.abs(V[: H.shape[1]]) / d).max()) * d[-1] ** 2,
     )
+    return d * d, U, _least_norm(V[: H.shape[1]], H), noise
 
 
 def _is_null(V: _DualDirections, null: Array) -> bool:
@@ -90,4 +110,23 @@ def careful_spectrum(rows: Rows) -> Spectrum:
     d, z, rss, V, left = complete_svd(A if varies.all() else A[:, varies], Y, products.contrasts)
     right = np.zeros((rows.p, len(d)))
     right[varies] = V
+    norms = np.sqrt(column_dots(A, A))
+    large = np.flatnonzero(norms > _LARGE * np.median(norms[varies] if d.size else 0))
+    if 2 * len(large) < rows.n:
+        right[large] = _least_norm(right[large], A[:, large])
     return Spectrum(d, z, rss, right, left, centre, scale, rows.n, int(rows.fit_intercept), "svd")
+
+
+def _least_norm(V: Array, H: Array) -> Array:
+    """Clear V, the rows for large columns H, of what rounding put along H's exact dependencies.
+
+    Otherwise two copies of a timestamp would share their effect unequally.
+    """
+    if H.shape[1] < 2:
+        return V
+    norms = np.linalg.norm(H, axis=0)
+    null = scipy.linalg.null_space(H / norms, RANK_TOLERANCE)
+    Q = np.linalg.qr(np.where(np.abs(null) > RANK_TOLERANCE, null, 0.0) / norms[:, None])[0]
+    # That part can dwarf the rest, so the first subtraction leaves rounding of its own.
+    V = V - Q @ (Q.T @ V)
+    return V - Q @ (Q.T @ V)

@@ -90,7 +90,7 @@ def _primal(banded: Banded) -> tuple[Callable[[int, Array], Terms], int]:
     free, kept = np.flatnonzero(banded.is_free & varies), np.flatnonzero(~banded.is_free)
     spare = problem.count - problem.fit_intercept
     if free.size:
-        R, _, order, z, yy, _ = factorize(problem, products, free)
+        R, _, order, z, yy, *_ = factorize(problem, products, free)
         basis, spare = order[: len(R)], spare - len(R)
         overlap = scipy.linalg.solve_triangular(
             R, xx[basis] / np.sqrt(xx.diagonal()[basis, None]), trans="T"

@@ -17,11 +17,10 @@ def check(alphas: Array, best: Minimum, gains: Callable[[Array, Minimum], Array]
     """Try penalties past any edge that was chosen. `gains` gives the error they save, (m, k)."""
     low, high, chosen = alphas.min(), alphas.max(), best.alpha
     below, above = (chosen == low) & (0 < low < high), (chosen == high) & (low < high < np.inf)
-    trials = np.concatenate(
-        [[], *[low / _STEPS] * bool(below.any()), *[high * _STEPS] * bool(above.any())]
-    )
-    if not trials.size:
+    ends = [low / _STEPS] * bool(below.any()) + [high * _STEPS] * bool(above.any())
+    if not ends:
         return
+    trials = np.concatenate(ends)
     saved = gains(trials, best)
     saved = np.where((below | above) & (saved > COST), saved, 0)
     if saved.any():

@@ -9,7 +9,7 @@ import numpy as np
 
 from ridgekit.arrays import Array, column_dots, host, namespace, take, zeros
 from ridgekit.exceptions import Undefined
-from ridgekit.linalg.leverage import isolate, left_blocks
+from ridgekit.linalg.leverage import left_blocks, near_one
 from ridgekit.linalg.problem import Chosen, Problem
 from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.spectrum import LeftVectors, Spectrum
@@ -108,15 +108,15 @@ def visit(
     def run(rows: Rows, span: range) -> tuple[list[T], list[Array]]:
         results: list[T] = []
         doubtful = []
-        for part, left in left_blocks(rows, spectrum, span):
+        for part, left in left_blocks(rows, spectrum, span, len(alphas) * rows.k):
             positions = np.arange(part.start, part.stop)
             if spectrum.left is not None:
                 results += map(use, _exact(rows, positions, left, spectrum, alphas))
                 continue
             block = HeldOut.of(rows, positions, left, spectrum, alphas, S)
-            if (near_one := host(block.complement[:, int(np.argmin(alphas))]) < NEAR_ONE).any():
-                doubtful.append(positions[near_one])
-                block = block.take(~near_one)
+            if (is_near := host(block.complement[:, int(np.argmin(alphas))]) < NEAR_ONE).any():
+                doubtful.append(positions[is_near])
+                block = block.take(~is_near)
             if block.positions.size:
                 results.append(use(block))
         return results, doubtful
@@ -129,7 +129,7 @@ def visit(
 
     results, chosen = problem.fold(run_part, lambda a, b: (a[0] + b[0], a[1] | b[1]))
     if chosen:
-        rows, positions, isolated = isolate(problem, chosen)
+        rows, positions, isolated = near_one(problem, spectrum, chosen)
         assert isolated.left is not None
         results.extend(map(use, _exact(rows, positions, isolated.left, isolated, alphas)))
     return results

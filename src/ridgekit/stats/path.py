@@ -64,7 +64,8 @@ class RidgePath:
     """
 
     def __init__(self, problem: Problem, one_target: bool) -> None:
-        self._spectrum = path_spectrum(problem)
+        with problem.threads():
+            self._spectrum = path_spectrum(problem)
         self._watched = Watched(problem)
         self._one_target = one_target
         self._dtype = output_dtype(problem)

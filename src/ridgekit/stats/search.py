@@ -22,7 +22,12 @@ _SCAN_STEP = 0.5
 _FINE_STEP = 0.125
 _WINDOW = np.arange(-6.0, 7.0)
 _TO_POLYNOMIAL = np.linalg.inv(polynomial.polyvander(_WINDOW / 6, 12))
+_ORDERS = np.arange(13.0)[:, None]
+_SLOPE = np.diag(_ORDERS[1:, 0], 1)
+_DERIVATIVES = np.array([_SLOPE, _SLOPE @ _SLOPE])
 _LAST_DIFFERENCE = np.diff(np.eye(13), 12, axis=0)[0]
+# That difference magnifies a score's rounding error over a thousand times.
+_NOISE = 1e-10
 _MOST_CANDIDATES = 3
 _MOST_ZOOMS = 4
 _EXTENSION = 10.0
@@ -81,6 +86,8 @@ class _Table:
     def at(self, logs: Array, columns: Array) -> Array:
         """Return, for each column of `logs`, the scores of the matching one of `columns`."""
         if self.pairs is None:
+            if len(columns) == 1:
+                return self(logs[:, 0])[:, columns]
             distinct, where = np.unique(logs, return_inverse=True)
             return self(distinct)[where.reshape(logs.shape), columns]
         alphas = np.exp(logs)
@@ -119,11 +126,18 @@ def minimize(
     # Ties go to the simpler model: infinity, then zero, then an interior point.
     best_log = np.where(_beats(limits[1], limits[0]), ends[1], ends[0])
     best = np.where(best_log < 0, limits[1], limits[0])
-    order = np.lexsort((minima, columns))
-    winners = order[np.unique(columns[order], return_index=True)[1]]
+    winners = np.lexsort((minima, columns))
+    if len(winners) > 1:
+        winners = winners[np.unique(columns[winners], return_index=True)[1]]
     winners = winners[_beats(minima[winners], best[columns[winners]])]
     best_log[columns[winners]], best[columns[winners]] = found[winners], minima[winners]
     return Minimum(np.exp(best_log), best)
+
+
+def coarse_grid(span: Bracket) -> Array:
+    """Return the penalties of the first scan, and infinity."""
+    scan = np.exp(_scan(_on_scan(span.low), _on_scan(span.high)))
+    return np.append(np.inf, np.maximum(scan, span.floor))
 
 
 def _on_scan(alpha: float) -> float:
@@ -137,16 +151,17 @@ def _scan(start: float, stop: float) -> Array:
 
 def _beats(new: Array, old: Array) -> Array:
     """Tell whether `new` is lower than `old` by more than rounding."""
-    return np.where(new > 0, new * (1 + 16 * EPS), new * (1 - 16 * EPS)) < old
+    return new * (1 + np.copysign(16 * EPS, new)) < old
 
 
+@np.errstate(invalid="ignore")
 def _unfinished(limits: Array, values: Array) -> tuple[bool, bool]:
     """Tell whether a better score may lie below the scan, and whether above it."""
     at_infinity, at_zero = limits
     best = values.min(axis=0)
     inside = _beats(best, limits.min(axis=0))
     # A row of leverage near 1 keeps the score moving far below the least d².
-    moving = np.isfinite(at_zero) & ~np.isclose(values[0], at_zero, rtol=0.05, atol=0)
+    moving = np.abs(values[0] - at_zero) > 0.05 * np.abs(at_zero)
     below = inside & ((values[0] == best) | moving)
     above = _beats(best, at_infinity) & inside & (values[-1] == best)
     return bool(below.any()), bool(above.any())
@@ -160,6 +175,9 @@ def _candidates(values: Array, at_ends: Array) -> tuple[Array, Array]:
         hope = middle - (left + right - 2 * middle) / 4
     possible = np.isfinite(middle) & (middle <= left) & (middle <= right)
     possible &= hope <= np.minimum(values.min(axis=0), at_ends)
+    if possible.sum(axis=0).max() <= _MOST_CANDIDATES:
+        places, columns = possible.nonzero()
+        return places + 1, columns
     places = np.argsort(np.where(possible, middle, np.inf), axis=0)[:_MOST_CANDIDATES]
     ranks, columns = np.nonzero(np.take_along_axis(possible, places, axis=0))
     return places[ranks, columns] + 1, columns
@@ -179,7 +197,7 @@ def _refine(table: _Table, centres: Array, columns: Array) -> tuple[Array, Array
             rise = values - minima[todo]
             wobble = np.abs(_LAST_DIFFERENCE @ rise)
         # A pole or a kink, as in a scorer such as accuracy, calls for a closer look instead.
-        smooth = wobble < 1e-7 * rise.max(axis=0) + 1e4 * EPS * np.abs(minima[todo])
+        smooth = wobble < 1e-7 * rise.max(axis=0) + _NOISE * np.abs(minima[todo])
         smooth &= np.isfinite(wobble)
         offsets[smooth], dip = _interpolate(rise[:, smooth], offsets[smooth])
         minima[todo[smooth]] += dip
@@ -191,21 +209,20 @@ def _refine(table: _Table, centres: Array, columns: Array) -> tuple[Array, Array
 def _interpolate(values: Array, start: Array) -> tuple[Array, Array]:
     """Minimise the polynomial through each column by Newton's method, within a node of start."""
     coef = _TO_POLYNOMIAL @ values
-    orders = np.arange(13)[:, None]
-    slope = (coef * orders)[1:]
-    curvature = (slope * orders[:-1])[1:]
+    derivatives = _DERIVATIVES @ coef
     x, low, high = start / 6, np.maximum(start - 1, -6) / 6, np.minimum(start + 1, 6) / 6
     for _ in range(4):
-        powers = x**orders
-        bend = (curvature * powers[:-2]).sum(axis=0)
-        move = (slope * powers[:-1]).sum(axis=0) / np.where(bend > 0, bend, np.inf)
-        x = np.minimum(np.maximum(x - move, low), high)
-    return 6 * x, (coef * x**orders).sum(axis=0)
+        rise, bend = np.add.reduce(derivatives * x**_ORDERS, axis=1)
+        x = np.minimum(np.maximum(x - rise / np.where(bend > 0, bend, np.inf), low), high)
+    return 6 * x, (coef * x**_ORDERS).sum(axis=0)
 
 
 def best_on_grid(scores: Array, alphas: Array) -> Minimum:
     """Pick each column's first lowest score. NaN never wins."""
-    if np.isnan(scores).all(axis=0).any():
-        raise ValueError("The score is undefined (NaN) at every alpha, so none can be chosen.")
-    places = np.nanargmin(scores, axis=0)
+    if (undefined := np.isnan(scores)).any():
+        if undefined.all(axis=0).any():
+            raise ValueError("The score is undefined (NaN) at every alpha, so none can be chosen.")
+        places = np.nanargmin(scores, axis=0)
+    else:
+        places = scores.argmin(axis=0)
     return Minimum(alphas[places], scores[places, np.arange(scores.shape[1])])

@@ -69,9 +69,14 @@ def select(
     hint = None
     if goal.spectra[0].is_estimate:
         goal = goal.accurate_at(np.inf if alphas is None else float(alphas.min()))
-    elif criterion == "loo" and not (per_target or custom or is_small(parts[0])):
+    elif (
+        criterion == "loo"
+        and not (per_target or custom)
+        and (alphas is None or not is_small(parts[0]))
+    ):
         # GCV is free and lands near the answer, which saves a pass over the rows.
-        hint = float(replace(goal, criterion="gcv").minimum(alphas).alpha[0])
+        grid = search.coarse_grid(goal.bracket) if alphas is None else alphas
+        hint = float(replace(goal, criterion="gcv").minimum(grid).alpha[0])
         goal = goal.accurate_at(hint)
     best = goal.minimum(alphas, hint)
     while (better := goal.accurate_at(float(best.alpha.min()))) is not goal:
@@ -103,17 +108,19 @@ class _Goal:
         if self._first_of_many:
             return self._screened(alphas)
         each = zip(self.parts, self.spectra, strict=True)
-        return pooled(
-            np.hstack([score(p, s, self.criterion, alphas) for p, s in each]), self.per_target
-        )
+        scores = [score(part, spectrum, self.criterion, alphas) for part, spectrum in each]
+        return pooled(np.concatenate(scores, axis=1), self.per_target)
 
     def minimum(self, alphas: Array | None, hint: float | None = None) -> Minimum:
         if alphas is not None:
             return search.best_on_grid(self.scores(alphas), alphas)
-        bracket = search.Bracket.around(map(search.bracket, self.spectra))
         if self._first_of_many:
-            return search.minimize(self.scores, bracket, pairs=self._pairs)
-        return search.minimize(self.scores, bracket, hint)
+            return search.minimize(self.scores, self.bracket, pairs=self._pairs)
+        return search.minimize(self.scores, self.bracket, hint)
+
+    @cached_property
+    def bracket(self) -> search.Bracket:
+        return search.Bracket.around(map(search.bracket, self.spectra))
 
     @cached_property
     def _first_of_many(self) -> ManyTargets | None:
@@ -182,7 +189,7 @@ class _Goal:
 
 def pooled(scores: Array, per_target: bool) -> Array:
     """Average (m, k) scores over the targets, unless each target has its own alpha."""
-    return scores if per_target else scores.mean(axis=1, keepdims=True)
+    return scores if per_target or scores.shape[1] == 1 else scores.mean(axis=1, keepdims=True)
 
 
 def require_rows(problem: Problem) -> None:

@@ -147,7 +147,9 @@ def as_arrow(frame: Any) -> Any:
 
 
 def as_column(values: Any) -> Any:
-    if hasattr(values, "sparse"):
+    if isinstance(getattr(values, "dtype", None), np.dtype) and values.dtype.kind in "fiub":
+        values = values if isinstance(values, np.ndarray) else np.asarray(values)
+    elif hasattr(values, "sparse"):
         values = values.sparse.to_dense()
     if hasattr(values, "cat") and hasattr(values.cat, "rename_categories"):
         values = values.cat.rename_categories(str)

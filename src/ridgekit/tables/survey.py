@@ -1,5 +1,6 @@
 """The first pass: how each column's cells can be read."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -91,6 +92,8 @@ def cell_at(batch: Batch, cells: Cells, row: int) -> Cell:
 
 
 def _profile(batch: Batch, cells: Cells) -> Profile:
+    if isinstance(cells, Numbers) and (profile := _of_fractions(batch, cells)):
+        return profile
     filled = cells.filled
     profile = Profile(int(np.count_nonzero(filled)), getattr(cells, "is_category", False))
 
@@ -112,9 +115,24 @@ def _profile(batch: Batch, cells: Cells) -> Profile:
         if not isinstance(cells, Numbers):
             note(profile.ambiguous, kind, (values[0] < values[-1]) | (values[0] > values[-1]))
         if kind == "number":
-            with np.errstate(all="ignore"):
-                for name, some in zip(names, values, strict=True):
-                    profile.last[name] = some[-1]
-                    some = some[~np.isnan(some)]
-                    profile.totals[name] = np.array([some.sum(), (some * some).sum()])
+            for name, some in zip(names, values, strict=True):
+                profile.last[name], profile.totals[name] = some[-1], _totals(some)
     return profile
+
+
+def _of_fractions(batch: Batch, cells: Numbers) -> Profile | None:
+    """Profile the usual column, whose first cell already rules out all readings but one."""
+    values = cells.values
+    if cells.kind != "number" or not len(values) or not 0 < abs(math.modf(values[0])[0]) < 1:
+        return None
+    filled, first = int(np.count_nonzero(cells.filled)), cell_at(batch, cells, 0)
+    misfits = dict.fromkeys((",", "date", "boolean"), first)
+    totals, last = {".": _totals(values)}, {".": values[-1]}
+    return Profile(filled, False, Counter(number=filled), misfits, {}, totals, last)
+
+
+@np.errstate(all="ignore")
+def _totals(values: Array) -> Array:
+    if np.isnan(total := values.sum()):
+        total = (values := values[~np.isnan(values)]).sum()
+    return np.array([total, np.einsum("i,i", values, values)])

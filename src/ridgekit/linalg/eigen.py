@@ -1,0 +1,27 @@
+"""The symmetric eigendecomposition, and when its last eigenvalues are only noise."""
+
+import numpy as np
+
+from ridgekit.arrays import Array, namespace
+from ridgekit.linalg.threads import blas_for
+
+_LEAST_TO_DROP = 256
+
+
+def eigh(matrix: Array) -> tuple[Array, Array] | None:
+    """Return descending eigenvalues and their vectors, or None if LAPACK does not converge."""
+    xp = namespace(matrix)
+    try:
+        with blas_for(matrix.shape[0]):
+            values, vectors = xp.linalg.eigh(matrix)
+    except (np.linalg.LinAlgError, RuntimeError):
+        return None
+    if xp is np:
+        return values[::-1], vectors[:, ::-1].copy()
+    return xp.flip(values), xp.flip(vectors, axis=1)
+
+
+def may_drop(values: Array, rank: int, noise: float, vectors: Array) -> bool:
+    """Tell whether the eigenvalues past `rank` are mere noise, in a matrix worth sparing an SVD."""
+    large = len(values) >= _LEAST_TO_DROP and isinstance(vectors, np.ndarray)
+    return bool(large and rank and values[rank] < 100 * noise)
