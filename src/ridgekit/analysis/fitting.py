@@ -24,6 +24,11 @@ from ridgekit.tables.encoding import Encoder
 from ridgekit.tables.options import ReadOptions
 from ridgekit.tables.sources import paths_in
 
+_GROUPS_UNUSED = (
+    "Alpha was chosen as if the rows were independent. "
+    "To choose it on folds that keep the groups together, add cv=5 (--cv 5)."
+)
+
 
 def fit(
     data: Any,
@@ -93,6 +98,8 @@ def fit(
         folds = None if cv is None else Folds(*folds_of(inputs, cv))
         result = analyse(inputs, _choose(inputs.problem, alphas, criterion, folds), options, folds)
     result.files = [path.absolute() for path in paths_in(data)]
+    if groups is not None and alpha is None and cv is None:
+        result.notes = [*result.notes, _GROUPS_UNUSED]
     for response in result.responses:
         if response.choice.method not in ("given", "cv") and (note := response.dependence()):
             warn(note)

@@ -1,6 +1,7 @@
 """Turning the data given to `rk.fit` into a problem for the engine."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -8,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from ridgekit import validation
+from ridgekit.analysis.arguments import as_roles, attach, is_named, target_names
 from ridgekit.arrays import Array, host, is_dask
 from ridgekit.linalg.partitions import merge_present, partitioned
 from ridgekit.linalg.penalty import Penalty
 from ridgekit.linalg.problem import Problem
 from ridgekit.linalg.route import MOST_TO_FACTORISE, decompose
 from ridgekit.linalg.rows import Rows, stack_rows
+from ridgekit.linalg.threads import blas_for_fit
 from ridgekit.memory import require_memory
 from ridgekit.tables import plan as planning
 from ridgekit.tables import sources
@@ -57,7 +60,7 @@ def prepare(
 ) -> Inputs:
     """`roles` has the arguments of `rk.fit` that name columns, or hold their values."""
     if sources.is_table(data):
-        return _from_table(*_attach(data, roles), options, standardize, stream)
+        return _from_table(*attach(data, roles), options, standardize, stream)
     for role in ("features", "ignore", "categorical", "unpenalized"):
         if roles[role] is not None:
             roles[role] = [
@@ -79,7 +82,7 @@ def prepare(
     if validation.is_sparse(X):
         raise ValueError("Sparse data can have no missing value and no categorical column.")
     inputs = _from_table(
-        *_attach(dict(zip(names, X.T, strict=True)), roles), options, standardize, stream
+        *attach(dict(zip(names, X.T, strict=True)), roles), options, standardize, stream
     )
     return replace(inputs, array_width=len(names))
 
@@ -88,65 +91,10 @@ def array_names(width: int) -> list[str]:
     return [f"x{place}" for place in range(width)]
 
 
-def _is_named(value: Any) -> bool:
-    return isinstance(value, str) or (
-        isinstance(value, list | tuple) and all(isinstance(v, str) for v in value)
-    )
-
-
-def _target_names(target: Any) -> list[str]:
-    if hasattr(target, "columns"):
-        return list(map(str, getattr(target, "column_names", target.columns)))
-    if np.ndim(target) == 2:
-        return [f"y{place}" for place in range(np.shape(target)[1])]
-    return [str(getattr(target, "name", None) or "y")]
-
-
-def _roles(given: dict[str, Any]) -> Roles:
-    targets, features, ignore, categorical, unpenalized = (
-        list(map(str, listed(given[role])))
-        for role in ("target", "features", "ignore", "categorical", "unpenalized")
-    )
-    if not targets:
-        raise ValueError("target must name at least one column.")
-    chosen = None if given["features"] is None else features
-    return Roles(
-        targets, chosen, ignore, categorical, unpenalized, given["weights"], given["groups"]
-    )
-
-
-def _attach(data: Any, roles: dict[str, Any]) -> tuple[Any, Roles]:
-    """Add to the table any target, weights or groups that were given as values, not names."""
-    roles = {role: str(v) if isinstance(v, int) else v for role, v in roles.items()}
-    for role in ("target", "weights", "groups"):
-        values = roles[role]
-        if values is None or (_is_named(values) if role == "target" else isinstance(values, str)):
-            continue
-        if not sources.is_frame(data):
-            raise ValueError(f"With a file or a cluster, {role} must be the name of a column.")
-        data, names = sources.as_arrow(data), _target_names(values) if role == "target" else [role]
-        validation.require_length(values, role, len(data))
-        columns = np.asarray(values).T if np.ndim(values) == 2 else [values]
-        for place, column in enumerate(columns):
-            if (
-                role == "target"
-                and names[place] in data.column_names
-                and hasattr(values, "to_numpy")
-            ):
-                raise ValueError(
-                    f"data also holds the target {names[place]!r}. Pass that name as the target."
-                )
-            while names[place] in data.column_names:
-                names[place] += "'"
-            data = data.append_column(names[place], sources.as_column(column))
-        roles[role] = names if role == "target" else names[0]
-    return data, _roles(roles)
-
-
 def _from_array(X: Array, given: dict[str, Any], standardize: bool) -> Inputs | None:
     """Use a complete numeric array in place. Return None if it needs a table's treatment."""
     if (
-        _is_named(given["target"])
+        is_named(given["target"])
         or given["categorical"]
         or any(isinstance(given[r], str) for r in ("weights", "groups"))
     ):
@@ -154,7 +102,7 @@ def _from_array(X: Array, given: dict[str, Any], standardize: bool) -> Inputs | 
     n, p = X.shape
     y = validation.as_targets(given["target"], n, "target")
     names = array_names(p)
-    roles = _roles(given | {"target": "y", "weights": None, "groups": None}).spelt(
+    roles = as_roles(given | {"target": "y", "weights": None, "groups": None}).spelt(
         Header([*names, "y"], "The array", limit=None)
     )
     if roles.features != names:
@@ -176,7 +124,7 @@ def _from_array(X: Array, given: dict[str, Any], standardize: bool) -> Inputs | 
     return Inputs(
         rows,
         encoder,
-        _target_names(given["target"]),
+        target_names(given["target"]),
         roles.unpenalized,
         notes,
         used,
@@ -245,10 +193,12 @@ def rows_of(plan: Plan, batch: Batch) -> Rows:
 def _fold_rows(
     table: Table, plan: Plan, summarise: Callable[[Rows], Any], merge: Callable[[Any, Any], Any]
 ) -> Any:
-    return table.fold(
-        lambda batch: summarise(rows_of(plan, batch)) if len(batch) else None,
-        partial(merge_present, merge),
-    )
+    # Spinning BLAS threads would slow the ones that parse.
+    with nullcontext() if table.is_remote else blas_for_fit(plan.rows, plan.encoder.width, 1):
+        return table.fold(
+            lambda batch: summarise(rows_of(plan, batch)) if len(batch) else None,
+            partial(merge_present, merge),
+        )
 
 
 def _in_memory(table: Table, plan: Plan) -> tuple[Rows, Array, Array | None]:

@@ -46,6 +46,8 @@ def _figures(fit: Fit, j: int, errors: str, level: float) -> dict[str, Any]:
     scalars |= {
         name: getattr(response.quality, name) for name in ("df", "noise_variance", "r_squared")
     }
+    score = response.choice.cv_r_squared
+    scalars["cv_r_squared"] = math.nan if score is None else score
     by_name = {
         name: dict(zip(fit.encoder.terms, map(_finite, values[1:].tolist()), strict=True))
         for name, values in columns.items()

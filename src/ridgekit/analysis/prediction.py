@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ridgekit import validation
+from ridgekit.analysis.arguments import is_named
 from ridgekit.analysis.inputs import array_names
 from ridgekit.arrays import Array
 from ridgekit.exceptions import warn
@@ -71,6 +72,8 @@ class Predictor:
         return result[:, 0] if len(self.fit.responses) == 1 else result
 
     def _encoded(self, data: Any, reading: dict[str, Any]) -> Iterator[Encoded]:
+        if hasattr(data, "iloc") and data.ndim == 1 and is_named(data.index):
+            data = data.to_dict()  # One row of a pandas frame.
         if not is_table(data):
             X = validation.as_matrix(
                 data if validation.is_sparse(data) else validation.as_real(data, "data"), "data"

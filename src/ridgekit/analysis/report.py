@@ -26,7 +26,7 @@ _CAPTIONS: dict[Callable[..., Any], str] = {
     plots.selection: "The score of each penalty. The dotted line marks the one in use.",
     plots.trace: "A larger penalty draws the coefficients towards zero.",
     plots.shrinkage: "The penalty mostly removes the directions in which the columns vary least.",
-    plots.bias_variance: "The penalty trades variance for bias. REML stands for the truth.",
+    plots.bias_variance: "The penalty trades variance for bias, here judged against the REML fit.",
     plots.residuals: "Errors on unseen rows. A curve or a funnel suggests transforming the target.",
 }
 
@@ -63,6 +63,7 @@ def write_report(fit: Fit, file: Path, errors: str, level: float) -> None:
         title=title,
         names=fit.targets,
         reading=[used, *fit.notes],
+        overview=summary.overview,
         targets=targets,
         version=__version__,
     )

@@ -116,6 +116,12 @@ class Fit:
         return self._each([r_squared for r_squared, _ in self.overviews])
 
     @property
+    def cv_r_squared(self) -> Any:
+        """The mean R² of the folds that chose alpha, or NaN without `cv`."""
+        scores = (response.choice.cv_r_squared for response in self.responses)
+        return self._each([np.nan if score is None else score for score in scores])
+
+    @property
     def condition_number(self) -> Array:
         """That of the scaled design, and then that with the penalty: √((d₁² + α)/(dₚ² + α))."""
         return self._each([response.quality.condition for response in self.responses])
@@ -182,7 +188,8 @@ class Fit:
     def predict(self, data: Any, **reading: Any) -> Array:
         """Return a prediction for each row of a table, whose columns are matched by name.
 
-        An array's columns are taken in order. `reading` is as in `rk.fit`.
+        One row may be a dict or a pandas Series. An array's columns are taken in order.
+        `reading` is as in `rk.fit`.
         """
         return Predictor(self).collect(data, reading)
 
@@ -194,7 +201,7 @@ class Fit:
         weights: Any = None,
         **reading: Any,
     ) -> Array:
-        """Return the lower and upper limit for a new observation at each row, with shape (n, 2).
+        """Return the lower and upper limit for a new observation, with shape (n, 2) or (n, k, 2).
 
         Parameters
         ----------

@@ -43,16 +43,22 @@ class Section(NamedTuple):
 
 @dataclass(frozen=True)
 class Summary:
-    """What `Fit.summary` returns. Print it, or leave it as a notebook cell's value."""
+    """What `Fit.summary` returns. Print it, take its `str`, or leave it as a notebook cell's value.
+
+    With several targets, `overview` is a table with one row for each.
+    """
 
     sections: list[Section]
     notes: list[str]
+    overview: list[list[str]]
 
     def __repr__(self) -> str:
         return self.text()
 
     def text(self, *, data_notes: bool = True) -> str:
         parts = [_section_text(section) for section in self.sections]
+        if self.overview:
+            parts.append("\n".join(["All targets", "", *_aligned(self.overview)]))
         return "\n\n".join(parts + [_wrapped(self.notes)] * bool(self.notes and data_notes))
 
     def _repr_html_(self) -> str:
@@ -83,13 +89,17 @@ def _wrapped(notes: list[str]) -> str:
     )
 
 
-def _section_text(section: Section) -> str:
-    rows = [[shortened(printable(row[0]), _LONGEST_NAME), *row[1:]] for row in section.table]
+def _aligned(table: list[list[str]]) -> list[str]:
+    rows = [[shortened(printable(row[0]), _LONGEST_NAME), *row[1:]] for row in table]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    table = [
+    return [
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
         for row in rows
     ]
+
+
+def _section_text(section: Section) -> str:
+    table = _aligned(section.table)
     facts = [f"{label:<20}{value}" for label, value in section.facts]
     return "\n".join(
         [printable(section.title), "", *facts, "", *table, "", _wrapped(section.notes)]
@@ -109,7 +119,17 @@ def largest_effects(fit: Fit, j: int) -> Array:
 
 def summarise(fit: Fit, errors: str, level: float, max_terms: int | None) -> Summary:
     sections = [_section(fit, j, errors, level, max_terms) for j in range(len(fit.responses))]
-    return Summary(sections, fit.notes)
+    return Summary(sections, fit.notes, _overview(fit, sections) if len(sections) > 1 else [])
+
+
+def _overview(fit: Fit, sections: list[Section]) -> list[list[str]]:
+    facts = [dict(section.facts) for section in sections]
+    scores = [name for name in ("R²", "cross-validated R²", "leave-one-out R²") if name in facts[0]]
+    rows = [
+        [r.name, number(r.choice.alpha), number(r.quality.df), *(own.get(s, "") for s in scores)]
+        for r, own in zip(fit.responses, facts, strict=True)
+    ]
+    return [["target", "alpha", "df", *scores], *rows]
 
 
 def _section(fit: Fit, j: int, errors: str, level: float, max_terms: int | None) -> Section:
@@ -200,8 +220,8 @@ def _interval_notes(
     notes = [f"Lower and upper are {100 * level:g}% {kind}."]
     if errors == "posterior" and response.is_chosen:
         notes[0] += (
-            " They and the p-values allow for the choice of alpha. They cover on average "
-            "over coefficients, and less often for the largest."
+            " They and the p-values allow for the choice of alpha, which std_error does not. "
+            "They cover on average over coefficients, and less often for the largest."
         )
     elif errors != "posterior" and alpha:
         notes[0] += f" {_SPREAD_ONLY}"

@@ -52,17 +52,21 @@ class _SerialBlas:
     def is_mine(self) -> bool:
         return self.owner == threading.get_ident()
 
+    def budget(self) -> int:
+        """Return the number of threads that the caller may use."""
+        counts = self.before if self.is_mine else [library.num_threads for library in _libraries()]
+        return min(counts, default=1)
+
     @contextmanager
     def hold(self) -> Iterator[int]:
-        """Yield the number of threads that the caller may use."""
         if not self.lock.acquire(blocking=False):
-            yield min(self.before, default=1) if self.is_mine else 1
+            yield self.budget() if self.is_mine else 1
             return
         try:
             self.owner = threading.get_ident()
             self.before = [library.num_threads for library in _libraries()]
             _set_threads(repeat(1))
-            yield min(self.before, default=1)
+            yield self.budget()
         finally:
             self._restore()
             self.lock.release()
@@ -136,6 +140,21 @@ def map_spans(work: Callable[[range], T], length: int, width: int, keeps: int = 
                 others = pool.map(run, spans[1:])
                 return [run(spans[0]), *others]
     return [work(range(length))]
+
+
+@contextmanager
+def read_ahead(items: Iterator[T]) -> Iterator[Iterator[T]]:
+    """Give the same items. If threads are allowed, another makes each one ahead of its use."""
+    end: Any = object()
+
+    def ahead() -> Iterator[T]:
+        coming = pool.submit(next, items, end)
+        while (item := coming.result()) is not end:
+            coming = pool.submit(next, items, end)
+            yield item
+
+    with ThreadPoolExecutor(1) as pool:
+        yield ahead() if _serial.budget() > 1 else items
 
 
 def blocks(span: range, size: int) -> Iterator[slice]:

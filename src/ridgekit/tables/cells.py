@@ -145,10 +145,19 @@ def _plain_numbers(text: Any) -> Numbers | None:
         values = floats(text)
     except pa.ArrowInvalid:
         return None
-    for part in (text[:16], text):
-        if not pc.all(pc.match_substring_regex(part, _GROUPED), min_count=0).as_py():
-            return Numbers(values)
-    return None if pc.any(pc.match_substring(text, ".")).as_py() else Numbers(values)
+    if not _may_be_grouped(text[:16]) or not holds_byte(text, "."):
+        return Numbers(values)
+    has_point = pc.any(pc.match_substring(text, ".")).as_py()
+    return None if has_point and _may_be_grouped(text) else Numbers(values)
+
+
+def _may_be_grouped(text: Any) -> bool:
+    return bool(pc.all(pc.match_substring_regex(text, _GROUPED), min_count=0).as_py())
+
+
+def holds_byte(text: Any, character: str) -> bool:
+    """Tell quickly whether the storage of a string array, sliced or not, holds an ASCII byte."""
+    return bool((np.frombuffer(text.buffers()[2] or b"", np.uint8) == ord(character)).any())
 
 
 def _without_codes(numbers: Numbers, missing: tuple[str, ...]) -> Numbers:

@@ -1,6 +1,6 @@
 """Tables whose partitions are read and summarised on Dask's workers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate
@@ -26,7 +26,7 @@ class RemoteTable(Table):
     starts: list[int] | None = None
     is_remote = True
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Generator[Batch, None, None]:
         for part in self._numbered():
             yield from _batches(self.selection, *part.compute())
 

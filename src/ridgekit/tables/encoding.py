@@ -54,17 +54,23 @@ class Column:
     @cached_property
     def _lookup(self) -> tuple[dict[str, int], dict[str, int]]:
         exact = {level: index for index, level in enumerate(self.levels)}
-        repeats = Counter(level.casefold() for level in self.levels)
-        return exact, {
-            key: i for level, i in exact.items() if repeats[key := level.casefold()] == 1
-        }
+        repeats = Counter(map(_loosely, self.levels))
+        return exact, {key: i for level, i in exact.items() if repeats[key := _loosely(level)] == 1}
 
     def positions(self, text: Text) -> Array:
-        """Return the level of each cell. Case matters only where two levels differ by it."""
+        """Return each cell's level. Case and leading zeros matter only where levels differ so."""
         exact, folded = self._lookup
-        known = [exact.get(label, folded.get(label.casefold(), _UNSEEN)) for label in text.labels()]
+        known = [
+            exact[label] if label in exact else folded.get(_loosely(label), _UNSEEN)
+            for label in text.labels()
+        ]
         missing = len(self.levels) if self.has_missing else _UNSEEN
         return text.spread(np.array(known, dtype=np.intp), missing)
+
+
+def _loosely(label: str) -> str:
+    # A frame holds as 20 the code that its file spells 020.
+    return label.lstrip("0") or "0" if label.isdecimal() else label.casefold()
 
 
 class Encoded(NamedTuple):

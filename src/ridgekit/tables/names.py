@@ -20,7 +20,9 @@ def key(name: object) -> str:
 
 def not_found(name: str, names: Sequence[str], where: str) -> ValueError:
     by_key = {key(other): other for other in names if other}
-    if close := difflib.get_close_matches(key(name), by_key, n=1):
+    if "," in name and all(key(part) in by_key for part in name.split(",")):
+        hint = "For several columns, repeat the option, or in Python pass a list."
+    elif close := difflib.get_close_matches(key(name), by_key, n=1):
         hint = f"Did you mean {by_key[close[0]]!r}?"
     else:
         shown = ", ".join(repr(other[:40]) for other in names[:12])

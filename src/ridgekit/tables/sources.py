@@ -50,7 +50,7 @@ def open_table(data: Any, wanted: list[str], selection: Selection) -> Table:
             raise ValueError("skip_rows would apply to every file. Mend the file that needs it.")
         sheets = [_open_file(path, wanted, selection.options) for path in paths]
         if not selection.options.on_cluster:
-            return Table(sheets, selection)
+            return Table(sheets, selection, is_in_files=True)
         from dask import delayed
 
         parts = [delayed(_open_file)(path.resolve(), wanted, selection.options) for path in paths]
@@ -137,6 +137,8 @@ def as_arrow(frame: Any) -> Any:
         frame = frame.reset_index(named) if named else frame
     if isinstance(frame, Mapping) or (pandas and isinstance(frame, pandas.DataFrame)):
         names, columns = zip(*frame.items(), strict=True) if len(frame.keys()) else ((), ())
+        if all(isinstance(v, str) or not hasattr(v, "__iter__") for v in columns):
+            columns = tuple([value] for value in columns)  # A single row.
         return pa.Table.from_arrays(list(map(as_column, columns)), list(map(str, names)))
     if not hasattr(frame, "__arrow_c_stream__"):
         raise ValueError(

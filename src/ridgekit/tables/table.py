@@ -1,7 +1,8 @@
 """A table that can be passed over several times, in batches of parsed columns."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any, TypeVar
@@ -10,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from ridgekit.arrays import Array
+from ridgekit.linalg.threads import read_ahead
 from ridgekit.progress import report_progress
 from ridgekit.tables import readings
 from ridgekit.tables.cells import Cells, Numbers, parse
@@ -108,6 +110,7 @@ class Table:
 
     sheets: list[Sheet]
     selection: Selection
+    is_in_files: bool = field(default=False, kw_only=True)
     _kept: list[Batch] | None = field(default=None, init=False)
 
     is_remote = False
@@ -116,34 +119,46 @@ class Table:
     def has_semicolons(self) -> bool:
         return any(sheet.separator == ";" for sheet in self.sheets)
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Generator[Batch, None, None]:
         if self._kept is not None:
             yield from self._kept
             return
-        kept, size, start = [], 0, 0
-        with report_progress("Reading") as advance:
-            for index, sheet in enumerate(self.sheets):
-                for raw in sheet.read():
-                    batch = self.selection.batch(sheet, raw, start)
-                    start += len(batch)
-                    size += sum(column.nbytes for column in batch.cells.values())
-                    size += sum(column.nbytes for column in batch.carried.values())
-                    kept.append(batch)
-                    if size > KEPT_BYTES:
-                        kept.clear()
-                    advance((index + raw.progress) / len(self.sheets))
-                    yield batch
+        kept, size = [], 0
+        # A file is cut into cells on one thread, and the cells are parsed on another.
+        ahead: Any = read_ahead if self.is_in_files else nullcontext
+        with (
+            report_progress("Reading") as advance,
+            ahead(self._raw()) as raws,
+            ahead(self._parsed(raws)) as batches,
+        ):
+            for batch, progress in batches:
+                size += sum(column.nbytes for column in batch.cells.values())
+                size += sum(column.nbytes for column in batch.carried.values())
+                kept.append(batch)
+                if size > KEPT_BYTES:
+                    kept.clear()
+                advance(progress)
+                yield batch
         if size <= KEPT_BYTES:
             self._kept = kept
 
+    def _raw(self) -> Iterator[tuple[int, RawBatch]]:
+        return ((index, raw) for index, sheet in enumerate(self.sheets) for raw in sheet.read())
+
+    def _parsed(self, raws: Iterator[tuple[int, RawBatch]]) -> Iterator[tuple[Batch, float]]:
+        start = 0
+        for index, raw in raws:
+            batch = self.selection.batch(self.sheets[index], raw, start)
+            start += len(batch)
+            yield batch, (index + raw.progress) / len(self.sheets)
+
     def fold(self, summarise: Callable[[Batch], T], merge: Callable[[T, T], T]) -> T:
         """Summarise each batch, and merge the summaries in order."""
-        summaries = map(summarise, self)
-        try:
-            first = next(summaries)
-        except StopIteration:
-            raise ValueError(f"{self.sheets[0].header.where} has no rows.") from None
-        return reduce(merge, summaries, first)
+        # If a summary fails, closing stops the threads that read ahead.
+        with closing(self.__iter__()) as batches:
+            if (first := next(batches, None)) is None:
+                raise ValueError(f"{self.sheets[0].header.where} has no rows.")
+            return reduce(merge, map(summarise, batches), summarise(first))
 
     def read_as_text(self, names: list[str]) -> None:
         self.selection = replace(self.selection, as_text=self.selection.as_text.union(names))

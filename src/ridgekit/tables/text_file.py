@@ -16,6 +16,7 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from ridgekit.arrays import Array
+from ridgekit.tables.cells import holds_byte
 from ridgekit.tables.names import Header
 from ridgekit.tables.options import ReadOptions, option
 from ridgekit.tables.sheet import HEADER_ROWS, RawBatch, Sheet, choose_header, place_in
@@ -147,7 +148,7 @@ class _Reader:
 
     def _refuse_swallowed(self, column: Any, numbers: Array) -> None:
         """A stray quote joins the following rows into one cell, which parses without error."""
-        if not (np.frombuffer(column.buffers()[2] or b"", np.uint8) == ord("\n")).any():
+        if not holds_byte(column, "\n"):
             return
         for number, cell in zip(numbers, column.to_pylist(), strict=True):
             first, *later = (cell or " ").splitlines()
