@@ -28,6 +28,8 @@ def is_dask(value: Any) -> bool:
 
 
 def is_single(array: Array) -> bool:
+    if type(array) is np.ndarray:
+        return array.dtype.type is np.float32
     return bool(array.dtype == namespace(array).float32)
 
 

@@ -15,7 +15,8 @@ from ridgekit.linalg.partitions import merge_present, partitioned
 from ridgekit.linalg.penalty import Penalty
 from ridgekit.linalg.problem import Problem
 from ridgekit.linalg.route import MOST_TO_FACTORISE, decompose
-from ridgekit.linalg.rows import Rows, stack_rows
+from ridgekit.linalg.rows import Rows
+from ridgekit.linalg.sparse import stack_rows
 from ridgekit.linalg.threads import blas_for_fit
 from ridgekit.memory import require_memory
 from ridgekit.tables import plan as planning

@@ -10,7 +10,7 @@ from sklearn.metrics.pairwise import kernel_metrics, pairwise_kernels
 
 from ridgekit import validation
 from ridgekit.arrays import Array, column_dots, double, host, like, namespace
-from ridgekit.linalg.rows import shifted
+from ridgekit.linalg.sparse import shifted
 from ridgekit.linalg.threads import blocks, map_spans
 
 _OF_PRODUCTS = ("linear", "poly", "polynomial", "sigmoid", "rbf")

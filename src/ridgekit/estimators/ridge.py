@@ -39,11 +39,10 @@ def solve_at(estimator: Estimator, problem: Problem, alphas: Array) -> Solution:
         some, these = problem.targets(part), alphas[part] if len(alphas) > 1 else alphas
         return _solve_positive(some, these) if estimator.positive else solve(some, these, limits)
 
-    with problem.threads():
-        solution = in_blocks(problem, fit)
-    estimator.n_iter_ = (
-        np.ones(problem.k, np.int32) if solution.iterations is None else solution.iterations
-    )
+    is_plain = problem.k == 1 and not estimator.positive
+    solution = solve(problem, alphas, limits) if is_plain else in_blocks(problem, fit)
+    direct = solution.iterations is None
+    estimator.n_iter_ = np.array([1] * problem.k, np.int32) if direct else solution.iterations
     return solution
 
 
@@ -51,7 +50,8 @@ def _solve_positive(problem: Problem, alphas: Array) -> Solution:
     from ridgekit.linalg.positive import solve_positive
 
     if not (isinstance(problem, Rows) and on_device(problem.X)):
-        return solve_positive(problem, alphas)
+        with problem.threads():
+            return solve_positive(problem, alphas)
     coef, intercept, route, _ = solve_positive(problem.to_host(), alphas)
     return Solution(like(coef, problem.X), like(intercept, problem.X), route)
 

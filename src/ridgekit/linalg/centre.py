@@ -8,7 +8,8 @@ import numpy as np
 
 from ridgekit.arrays import Array, column_dots, host, like, take, zeros
 from ridgekit.linalg.problem import SMALLEST, Problem
-from ridgekit.linalg.rows import Rows, shifted
+from ridgekit.linalg.rows import Rows
+from ridgekit.linalg.sparse import shifted
 from ridgekit.linalg.threads import blocks
 
 _SAMPLE_ROWS = 64

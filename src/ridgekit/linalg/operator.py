@@ -9,6 +9,7 @@ from ridgekit.arrays import Array
 from ridgekit.linalg.centre import Centre, column_scales, origins
 from ridgekit.linalg.problem import LARGEST
 from ridgekit.linalg.rows import Rows
+from ridgekit.linalg.sparse import row_range
 from ridgekit.linalg.spectrum import RANK_TOLERANCE
 from ridgekit.linalg.svd import graded_svd, is_real
 from ridgekit.linalg.threads import map_spans
@@ -63,18 +64,7 @@ class Design:
 
     def _part(self, span: range) -> Any:
         if span not in self._parts:
-            X = self.X
-            if isinstance(X, np.ndarray) or len(span) == self.n:
-                self._parts[span] = X[span.start : span.stop] if isinstance(X, np.ndarray) else X
-            else:
-                # Slicing, and the usual constructor, would copy the entries.
-                part = type(X)((len(span), X.shape[1]))
-                pointers = X.indptr[span.start : span.stop + 1]
-                entries = slice(pointers[0], pointers[-1])
-                part.data = X.data[entries]
-                part.indices = X.indices[entries]
-                part.indptr = pointers - pointers[0]
-                self._parts[span] = part
+            self._parts[span] = row_range(self.X, span.start, span.stop)
         return self._parts[span]
 
     def _moments(self, span: range, weights: Array) -> Array:

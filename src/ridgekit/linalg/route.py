@@ -109,8 +109,9 @@ def solve(rows: Problem, alphas: Array, limits: Limits = Limits()) -> Solution: 
         direct = shared and diagonal and alpha < 1 / SMALLEST and "spectrum" not in rows.cache
         if direct and (solution := _by_cholesky(rows, alpha)):
             return solution
-        if not (spectrum := decompose(rows, float(alphas.min()))).is_estimate:
-            return _from_spectrum(rows, spectrum, alphas[:1] if shared else alphas)
+        with rows.threads():
+            if not (spectrum := decompose(rows, float(alphas.min()))).is_estimate:
+                return _from_spectrum(rows, spectrum, alphas[:1] if shared else alphas)
     return solve_iteratively(rows.gather()[0], alphas, limits)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from ridgekit import validation
 from ridgekit.arrays import Array, double, host, like, on_device, take
 from ridgekit.linalg.problem import LARGEST, Chosen, Problem
+from ridgekit.linalg.sparse import row_range, shifted, stack_rows
 from ridgekit.linalg.threads import blas_for_fit, blocks, map_spans
 
 T = TypeVar("T")
@@ -142,7 +143,10 @@ class Rows(Problem):
 
     def stored(self, positions: Any = slice(None)) -> Array:
         """Like `x` for rows on the host, but sparse if X is."""
-        return self.X[self._source(positions)]
+        source = self._source(positions)
+        if isinstance(source, slice) and source.step is None:
+            return row_range(self.X, *source.indices(self.X.shape[0])[:2])
+        return self.X[source]
 
     def y(self, positions: Any = slice(None)) -> Array:
         return take(self.Y, self._source(positions))
@@ -245,25 +249,6 @@ class Rows(Problem):
                 problem = f"exceeds the limit of {LARGEST:g} in magnitude"
                 validation.refuse_any(np.abs(values) > LARGEST, name, problem, numbers[part])
         raise ValueError("The weighted squares of X or y overflow. Rescale them or the weights.")
-
-
-def shifted(X: Array, origin: Array) -> Array:
-    """Return a float64 copy of X less `origin`, which is sparse if X is."""
-    if not validation.is_sparse(X):
-        return np.subtract(X, origin, dtype=np.float64)
-    from scipy import sparse
-
-    if not origin.any():
-        return X.astype(np.float64)
-    return X - sparse.csr_array(np.ones((X.shape[0], 1))) @ sparse.csr_array(origin[None, :])
-
-
-def stack_rows(matrices: Sequence[Array]) -> Array:
-    if all(isinstance(matrix, np.ndarray) for matrix in matrices):
-        return np.vstack(matrices)
-    from scipy import sparse
-
-    return sparse.vstack([sparse.csr_array(matrix) for matrix in matrices], format="csr")
 
 
 def _blas_ready(X: Array) -> bool:

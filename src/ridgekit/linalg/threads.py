@@ -24,7 +24,7 @@ T = TypeVar("T")
 # Below this many array elements per thread, starting the thread costs more than it saves.
 _ELEMENTS_PER_THREAD = 300_000
 # Matrix orders for which BLAS threads gain nothing, yet spin afterwards and slow the next pass.
-_SERIAL_ORDERS = range(40, 640)
+SERIAL_ORDERS = range(40, 640)
 
 
 @cache
@@ -95,11 +95,11 @@ def serial_blas() -> AbstractContextManager[Any]:
 
 def blas_for(order: int) -> AbstractContextManager[Any]:
     """Keep the BLAS on one thread while it factorises a matrix too small to gain from more."""
-    return _serial.hold() if order in _SERIAL_ORDERS else nullcontext()
+    return _serial.hold() if order in SERIAL_ORDERS else nullcontext()
 
 
 def blas_for_fit(
-    n: int, p: int, k: int, most: int = _SERIAL_ORDERS.stop
+    n: int, p: int, k: int, most: int = SERIAL_ORDERS.stop
 ) -> AbstractContextManager[Any]:
     """Keep the BLAS on one thread throughout a fit whose large products are all in passes.
 

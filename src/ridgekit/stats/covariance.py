@@ -12,7 +12,7 @@ import numpy as np
 
 from ridgekit.arrays import Array
 from ridgekit.exceptions import Undefined
-from ridgekit.linalg.rows import shifted
+from ridgekit.linalg.sparse import shifted
 from ridgekit.linalg.spectrum import Spectrum
 from ridgekit.stats import criteria
 from ridgekit.stats.shrinkage import kept, removed

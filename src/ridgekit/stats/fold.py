@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 from ridgekit.arrays import Array, column_dots, host, namespace
 from ridgekit.linalg.cross_products import CrossProducts
@@ -14,14 +13,16 @@ from ridgekit.stats.error_curve import ErrorCurve, Moments
 _BLOCK_ELEMENTS = 2**22
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Fold:
     spectrum: Spectrum
     test: Rows
+    # Not a cached_property: in Python 3.11 that takes one lock for all folds.
+    curve: ErrorCurve | None = None
 
     def squared_errors(self, alphas: Array) -> Array:
         """Return the weighted sum of squared held-out residuals, with shape (m, k)."""
-        errors = None if self.spectrum.is_estimate else self._curve(alphas)
+        errors = None if self.spectrum.is_estimate else (self.curve or self.add_curve())(alphas)
         if errors is not None:
             return errors
         xp = namespace(self.spectrum.d)
@@ -53,15 +54,16 @@ class Fold:
         for fitted, Y in self._products(coef, range(test.n)):
             yield Y[:, None, :] - xp.reshape(fitted, (-1, len(alphas), test.k))
 
-    @cached_property
-    def _curve(self) -> ErrorCurve:
+    def add_curve(self) -> ErrorCurve:
         spectrum, r = self.spectrum, self.spectrum.rank
         basis, products = spectrum.expand(spectrum.V), self.test.cache.get("cross_products")
         with blas_for(r if self.test.k < 256 else 0):
             # Cross-products serve only where they served for the training rows too.
             if products and spectrum.noise:
-                return ErrorCurve.of(spectrum, self._from_products(basis, products))
-            return ErrorCurve.of(spectrum, self._from_rows(basis))
+                self.curve = ErrorCurve.of(spectrum, self._from_products(basis, products))
+            else:
+                self.curve = ErrorCurve.of(spectrum, self._from_rows(basis))
+        return self.curve
 
     def _from_products(self, basis: Array, products: CrossProducts) -> Moments:
         dx, dy = self.spectrum.centre.gap_to(products.centre)

@@ -12,7 +12,7 @@ from ridgekit.linalg.route import decompose, is_iterative
 from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.spectrum import Accuracy, Spectrum
 from ridgekit.linalg.subsets import rotated, with_shared_products
-from ridgekit.linalg.threads import blocks
+from ridgekit.linalg.threads import SERIAL_ORDERS, blocks, map_spans
 from ridgekit.memory import fits_in_memory
 from ridgekit.stats import leave_one_out, search
 from ridgekit.stats.fold import Fold
@@ -28,7 +28,8 @@ _DECOMPOSITION_COST, _PENALTIES = 25, 60
 
 def as_splits(splits: Iterable[Any], used: Array) -> list[Split]:
     """Validate (train, test) pairs, and renumber them among the rows marked as `used`."""
-    position, complete = np.where(used, np.cumsum(used) - 1, -1), used.all()
+    complete = used.all()
+    position = np.arange(len(used)) if complete else np.where(used, np.cumsum(used) - 1, -1)
     result = []
     for number, pair in enumerate(splits):
         try:
@@ -80,6 +81,9 @@ class Folds:
         self._rotates = (
             plain and rows.p > rows.n and not (rows.is_generalised or isinstance(rows, KernelRows))
         )
+        # Matrices too small for the BLAS's own threads are worked on side by side.
+        small = rows.p in SERIAL_ORDERS and not (rows.is_wide or is_iterative(rows))
+        self._is_threaded = self._keeps and small and not on_device(rows.X)
         self._kept: dict[int, Fold] = {}
         self._limits: list[Accuracy] = []
 
@@ -127,7 +131,11 @@ class Folds:
         if len(self._kept) == len(self.splits):
             yield from (self._kept[number] for number in range(len(self.splits)))
             return
-        for number, (train, test) in enumerate(self.pairs()):
+        pairs = self.pairs()
+        if self._is_threaded:
+            pairs = list(pairs)
+            self._side_by_side(lambda pair: decompose(pair[0], self._least_alpha), pairs)
+        for number, (train, test) in enumerate(pairs):
             if is_iterative(self.rows):
                 # A fold goes the way of the whole, and needs no traces.
                 train.cache.update(iterate=True, probes=0)
@@ -135,6 +143,9 @@ class Folds:
             if self._keeps:
                 self._kept[number] = fold
             yield fold
+
+    def _side_by_side(self, work: Callable[[Any], Any], items: list[Any]) -> None:
+        map_spans(lambda span: [work(items[i]) for i in span], len(items), self.rows.p**3 // 8)
 
     def _deleted(self, alphas: Array) -> Iterator[Array]:
         """Yield each fold's residuals from the whole fit, refitting only where that is unsound."""
@@ -163,6 +174,8 @@ class Folds:
     def squared_errors(self, alphas: Array) -> Iterator[Array]:
         """Yield each fold's weighted sum of squared held-out residuals, with shape (m, k)."""
         if not self._deletes:
+            if self._is_threaded:
+                self._side_by_side(Fold.add_curve, [fold for fold in self if not fold.curve])
             return (fold.squared_errors(alphas) for fold in self)
         weights = self.rows.row_weights()
         return (

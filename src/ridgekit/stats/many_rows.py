@@ -1,8 +1,10 @@
 """The leave-one-out sum of squares when there are so many rows that every leverage is small.
 
-Leverages cost most of the pass, and the sum needs only a few digits of each. So on dense data
-they are taken in float32, while the residuals stay in float64 and the sum keeps ten digits.
+Leverages cost most of the pass, and the sum needs only a few digits of each. So they are taken
+in float32, while the residuals stay in float64 and the sum keeps ten digits.
 """
+
+from typing import Any
 
 import numpy as np
 
@@ -21,62 +23,78 @@ _TOLERANCE = 1e-10
 @np.errstate(all="ignore")
 def press(rows: Problem, spectrum: Spectrum, alphas: Array) -> Array | None:
     """Return Σ(e/(1 - h))², (m, k), or None where this is no faster or too rough."""
-    n, k, m = rows.n, rows.k, len(alphas)
     if not isinstance(rows, Rows) or on_device(rows.X) or rows.is_wide or not spectrum.noise:
         return None
-    if spectrum.rank < _LEAST_RANK or k > _MOST_TARGETS:
+    if spectrum.rank < _LEAST_RANK or rows.k > _MOST_TARGETS:
         return None
-    centre, products = spectrum.centre, cross_products(rows)
-    basis = spectrum.whitened
-    inflation = products.cancellation * (products.xx.diagonal() @ basis**2).mean()
-    # Sparse products gain little from float32, and their leverages are seldom all small.
-    dtype, most = (np.float64, 0.99) if rows.is_thin else (np.float32, 0.5)
-    rounding = 4 * float(np.finfo(dtype).eps) * inflation**0.5
-    if 5 * rounding * spectrum.rank / n**1.5 > _TOLERANCE:
-        return None
-    kept = shrinkage.kept(spectrum.d, alphas)
-    profiles, mix = _low_rank(kept)
-    coef = basis @ (spectrum.z[:, :, None] * profiles[:, None, :]).reshape(spectrum.rank, -1)
-    offset = centre.x_offset @ coef
-    profiles, basis, u_offset = (
-        a.astype(dtype) for a in (profiles, basis, centre.x_offset @ basis)
-    )
-    # (u - offset)² is expanded for sparse rows, which spares a pass over U.
-    linear, constant = -2 * basis @ (u_offset[:, None] * profiles), u_offset**2 @ profiles
+    products, kept = cross_products(rows), shrinkage.kept(spectrum.d, alphas)
+    inflation = products.cancellation * (products.squares @ spectrum.whitened**2).mean()
+    magnified = inflation**0.5
+    if rows.is_thin:
+        offset = spectrum.centre.x_offset @ spectrum.whitened
+        magnified += spectrum.centre.weight * (offset @ offset) / spectrum.rank
+    # Sparse rows gain even in float64, which allows larger leverages.
+    for dtype, most in ((np.float32, 0.5), (np.float64, 0.99))[: 1 + rows.is_thin]:
+        rounding = 4 * float(np.finfo(dtype).eps) * magnified
+        # This foretells the check below, for rows of about equal leverage.
+        if 3 * rounding * spectrum.rank / rows.n**1.5 > _TOLERANCE:
+            continue
+        sums = map_spans(_Pass(rows, spectrum, kept, dtype, most).sums, rows.n, rows.p + rows.k)
+        leverage, squares, spread = np.sum(sums, axis=0)
+        # The leverages must add up to df, which reveals the error that they have in common.
+        excess = leverage - kept.sum(axis=0)
+        sound = np.abs(excess) <= 1e-5 * leverage
+        if (sound & (rounding * np.sqrt(spread) <= _TOLERANCE * squares)).all():
+            return (squares * (1 - 2 * excess / rows.n)).T
+    return None
 
-    def sums(span: range) -> Array:
-        total = np.zeros((3, k, m))
+
+class _Pass:
+    """One pass with leverages in `dtype`, which gives up at one of `most` or more."""
+
+    def __init__(
+        self, rows: Rows, spectrum: Spectrum, kept: Array, dtype: Any, most: float
+    ) -> None:
+        self.rows, self.spectrum, self.dtype, self.most = rows, spectrum, dtype, most
+        basis, (profiles, self.mix) = spectrum.whitened, _low_rank(kept)
+        parts = spectrum.z[:, :, None] * profiles[:, None, :]
+        self.coef = basis @ parts.reshape(spectrum.rank, -1)
+        offset = spectrum.centre.x_offset @ basis
+        # (u - offset)² is expanded for sparse rows, which spares a pass over U.
+        self.linear, self.constant = -2 * basis @ (offset[:, None] * profiles), offset**2 @ profiles
+        self.profiles, self.basis, self.offset = (
+            a.astype(dtype) for a in (profiles, basis, offset)
+        )
+
+    def _leverages(self, X: Array, root: Array) -> Array:
+        """Return h less the intercept's part, with shape (b, m)."""
+        U = dot(X.astype(self.dtype, copy=False), self.basis)
+        if not self.rows.is_thin:
+            U -= root.astype(self.dtype) * self.offset
+        U *= U
+        h = dot(U, self.profiles).astype(np.float64)
+        if self.rows.is_thin:
+            h += root * (X @ self.linear + root * self.constant)
+        return dot(h, self.mix)
+
+    def sums(self, span: range) -> Array:
+        """Return Σh, the sum of squared errors, and the squares of their products with h."""
+        rows, centre, mix = self.rows, self.spectrum.centre, self.mix
+        total, offset = np.zeros((3, rows.k, mix.shape[1])), centre.x_offset @ self.coef
         for _, X, Y, root in rows.blocks(span, centre.x_origin, centre.y_origin, sparse=True):
-            column = root[:1, None] if rows.weights is None else root[:, None]
-            U = dot(X.astype(dtype, copy=False), basis)
-            if not rows.is_thin:
-                U -= column.astype(dtype) * u_offset
-            U *= U
-            h = dot(U, profiles).astype(np.float64)
-            if rows.is_thin:
-                h += column * (X @ linear + column * constant)
-            h = dot(h, mix)
-            total[0] += h.sum(axis=0)
-            errors = dot((dot(X, coef) - column * offset).reshape(-1, len(mix)), mix).reshape(
-                -1, k, m
-            )
-            errors -= (Y - column * centre.y_offset)[:, :, None]
-            errors /= ((1 - spectrum.free / centre.weight * column**2) - h)[:, None, :]
+            root = root[:1, None] if rows.weights is None else root[:, None]
+            if not (h := self._leverages(X, root)).max() < self.most:
+                return total * np.nan
+            fitted = (dot(X, self.coef) - root * offset).reshape(-1, len(mix))
+            errors = dot(fitted, mix).reshape(len(h), rows.k, -1)
+            errors -= (Y - root * centre.y_offset)[:, :, None]
+            errors /= ((1 - self.spectrum.free / centre.weight * root**2) - h)[:, None, :]
             errors *= errors
+            total[0] += h.sum(axis=0)
             total[1] += errors.sum(axis=0)
             errors *= h[:, None, :]
             total[2] += np.einsum("ikm,ikm->km", errors, errors)
-            if not h.max() < most:
-                return total * np.nan
         return total
-
-    leverage, squares, spread = np.sum(map_spans(sums, n, rows.p + k), axis=0)
-    # The leverages must add up to df, which reveals the error that they have in common.
-    excess = leverage - kept.sum(axis=0)
-    sound = np.abs(excess) <= 1e-5 * leverage
-    if not (sound & (rounding * np.sqrt(spread) <= _TOLERANCE * squares)).all():
-        return None
-    return (squares * (1 - 2 * excess / n)).T
 
 
 def _low_rank(kept: Array) -> tuple[Array, Array]:
