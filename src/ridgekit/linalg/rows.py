@@ -15,6 +15,7 @@ from ridgekit.linalg.threads import blas_for_fit, blocks, map_spans
 
 T = TypeVar("T")
 
+_ONE = np.float64(1).tobytes()
 _BLOCK_ELEMENTS = 2**19
 _DEVICE_ELEMENTS = 2**25
 
@@ -156,7 +157,8 @@ class Rows(Problem):
         return shifted(self.stored(positions), origin)
 
     def row_weights(self, positions: Any = slice(None)) -> Array:
-        weights = np.broadcast_to(1.0, self.n) if self.weights is None else self.weights
+        # This is np.broadcast_to(1.0, n), which takes several times as long.
+        weights = np.ndarray(self.n, float, _ONE, 0, (0,)) if self.weights is None else self.weights
         return like(weights[positions], self.X)
 
     def root_weights(self, positions: Any = slice(None)) -> Array:

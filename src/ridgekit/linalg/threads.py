@@ -95,7 +95,7 @@ def serial_blas() -> AbstractContextManager[Any]:
 
 def blas_for(order: int) -> AbstractContextManager[Any]:
     """Keep the BLAS on one thread while it factorises a matrix too small to gain from more."""
-    return _serial.hold() if order in SERIAL_ORDERS else nullcontext()
+    return _serial.hold() if order in SERIAL_ORDERS and not _serial.is_mine else nullcontext()
 
 
 def blas_for_fit(
@@ -105,8 +105,9 @@ def blas_for_fit(
 
     A single threaded call between two passes would leave its threads spinning through the second.
     """
-    serial = n * p > 2**16 and min(n, p) < most and k < 256
-    return _serial.hold() if serial else nullcontext()
+    order = min(n, p)
+    serial = (n * p > 2**16 or order in SERIAL_ORDERS) and order < most and k < 256
+    return _serial.hold() if serial and not _serial.is_mine else nullcontext()
 
 
 def map_spans(work: Callable[[range], T], length: int, width: int, keeps: int = 0) -> list[T]:

@@ -60,17 +60,24 @@ class Deletion:
 
     def group_changes(self, labels: Array) -> Iterator[Array]:
         """Like `row_changes`, for the groups numbered in `labels`."""
-        pending, alphas = [], np.array([self.alpha])
-        for members in grouped(labels):
-            if (errors := held_out_errors(self.rows, self.spectrum, members, alphas)) is None:
-                yield self._refitted_change(members)[None, :]
-            else:
-                pending.append(errors[0, :, 0] @ whitened_rows(self.rows, self.spectrum, members))
-            if len(pending) == 256:
-                yield np.array(pending) @ self._effects
-                pending = []
-        if pending:
-            yield np.array(pending) @ self._effects
+        groups = grouped(labels)
+        for alike in grouped(np.array(list(map(len, groups)))):
+            members = np.array([groups[i] for i in alike])
+            for part in blocks(range(len(alike)), max(self.rows.block_rows // members.shape[1], 1)):
+                yield from self._changes(members[part])
+
+    def _changes(self, members: Array) -> Iterator[Array]:
+        """Take groups of one size together, unless one among them must be refitted."""
+        errors = held_out_errors(self.rows, self.spectrum, members, np.array([self.alpha]))
+        if errors is not None:
+            whitened = whitened_rows(self.rows, self.spectrum, members.ravel())
+            whitened = whitened.reshape(*members.shape, whitened.shape[1])
+            yield (errors[:, 0].mT @ whitened)[:, 0] @ self._effects
+        elif len(members) == 1:
+            yield self._refitted_change(members[0])[None, :]
+        else:
+            for half in np.array_split(members, 2):
+                yield from self._changes(half)
 
     def _refitted_change(self, members: Array) -> Array:
         others = np.setdiff1d(np.arange(self.rows.n), members)

@@ -1,0 +1,78 @@
+"""Time what scikit-learn does not offer, on the sweep's shapes.
+
+Run `python -m benchmarks.features`. It takes the sweep's words and `--seed`.
+"""
+
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import ridgekit as rk
+from benchmarks import harness, sweep
+from benchmarks.calls import GRID, STORAGE, Data
+from benchmarks.harness import Job, Race
+
+SHAPES = ("tiny", "medium", "large", "wide")
+
+
+def _in_batches(data: Data) -> Any:
+    model = rk.RidgeCV(criterion="reml")
+    for X, y in zip(np.array_split(data.X, 20), np.array_split(data.y, 20), strict=True):
+        model.partial_fit(X, y)
+    return model.coef_
+
+
+def _jobs(data: Data, folder: Path) -> dict[str, Job]:
+    X, y, (n, p) = data.X, data.y, data.X.shape
+    groups, bands = np.arange(n) // 10, np.arange(p) % 3
+    frame = STORAGE["frame"](X).assign(y=y, level=[f"site {g % 12}" for g in groups])
+    path, fit = rk.ridge_path(X, y), rk.fit(X, y, groups=groups)
+
+    def estimator(make: Callable[..., Any], *arguments: Any, **options: Any) -> Job:
+        return lambda: make(*arguments, **options).fit(X, y)
+
+    return {
+        "`RidgeCV()`": estimator(rk.RidgeCV),
+        "by REML": estimator(rk.RidgeCV, criterion="reml"),
+        "by 5 folds": estimator(rk.RidgeCV, cv=5),
+        "with an unpenalised column": estimator(rk.RidgeCV, penalty=np.arange(p) > 0),
+        "by `partial_fit`, 20 batches": partial(_in_batches, data),
+        "`BandedRidgeCV`, 3 bands": estimator(rk.BandedRidgeCV, bands),
+        "`path.select()`": path.select,
+        "`path.loo_residuals`, 10 α": partial(path.loo_residuals, GRID),
+        "`path.bias_variance`, 10 α": partial(path.bias_variance, GRID),
+        "`rk.fit` of a frame with a category": partial(rk.fit, frame, "y"),
+        "`rk.fit` of an array, and `summary()`": lambda: str(rk.fit(X, y).summary()),
+        "HC3 errors": partial(fit.to_frame, "hc3"),
+        "errors clustered in tens": partial(fit.to_frame, "cluster"),
+        "`diagnostics()`": fit.diagnostics,
+        "intervals for 2,000 rows": partial(fit.predict_interval, data.new_X),
+        "jackknife+ for 200 rows": partial(
+            fit.predict_interval, data.new_X[:200], 0.9, "jackknife+"
+        ),
+        "`save` and `rk.load`": lambda: (fit.save(folder / "model"), rk.load(folder / "model")),
+        "`report`": partial(fit.report, folder / "report.html"),
+    }
+
+
+def main() -> None:
+    given, table = sweep.arguments(__doc__), dict[str, list[str]]()
+    shapes = [sweep.shapes(given.seed)[name] for name in SHAPES]
+    with tempfile.TemporaryDirectory() as folder:
+        for shape in shapes:
+            for name, job in _jobs(Data(*shape), Path(folder)).items():
+                if any(word in name for word in given.words):
+                    result = harness.run(Race(job, {}, 0, 0), rounds=3, budget=1.5, rest=0.12)
+                    table.setdefault(name, []).append(harness.duration(result.seconds["ridgekit"]))
+    print("| Call |", " | ".join(f"{n:,} × {p:,}" for n, p in shapes), "|")
+    print("|---" * (1 + len(shapes)) + "|")
+    for name, times in table.items():
+        print(f"| {name} |", " | ".join(times), "|")
+
+
+if __name__ == "__main__":
+    main()
