@@ -14,7 +14,7 @@ from ridgekit.linalg.problem import Problem
 from ridgekit.linalg.residuals import residual_products
 from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.spectrum import RANK_TOLERANCE, TOLERANCE
-from ridgekit.linalg.threads import blas_for, map_spans
+from ridgekit.linalg.threads import SERIAL_CHOLESKY, blas_for, blas_for_fit, map_spans
 
 # When least squares leaves less than this share of y'y, subtraction gives too few digits of it.
 CANCELS = 1e-5
@@ -50,8 +50,9 @@ def factorize(
 ) -> Factor:
     """Factorise `columns` by Cholesky if its error is within `tolerance`, and otherwise by QR."""
     norms = np.sqrt(np.abs(products.xx.diagonal()))
-    with blas_for(len(columns)):
+    with blas_for_fit(len(columns), len(columns), rows.k, SERIAL_CHOLESKY):
         factor = _by_cholesky(rows, products, columns, norms, tolerance)
+    with blas_for(len(columns)):
         return factor or _by_qr(rows, products, columns, norms)
 
 

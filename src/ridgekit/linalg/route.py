@@ -18,7 +18,7 @@ from ridgekit.linalg.rows import Rows
 from ridgekit.linalg.single_alpha import solve_dual, solve_primal
 from ridgekit.linalg.sketch import estimated_spectrum
 from ridgekit.linalg.spectrum import Spectrum
-from ridgekit.linalg.threads import blas_for_fit
+from ridgekit.linalg.threads import SERIAL_CHOLESKY, blas_for_fit
 from ridgekit.linalg.tiny import solve_tiny
 from ridgekit.memory import require_memory
 
@@ -26,8 +26,6 @@ from ridgekit.memory import require_memory
 MOST_TO_FACTORISE = 5000
 # Wide sparse data whose XX' is too rough is made dense up to this many elements.
 _MOST_TO_DENSIFY = 2**25
-# Under this order, a threaded Cholesky saves less than its spinning threads then cost.
-_MOST_SERIAL_CHOLESKY = 1200
 
 
 def is_iterative(rows: Problem) -> bool:
@@ -125,7 +123,7 @@ def _by_cholesky(rows: Problem, alpha: float) -> Solution | None:
     if rows.is_thin and not rows.cache and (solution := solve_if_cheaper(rows, alpha)):
         return solution
     _require_room(rows, 3)
-    with blas_for_fit(rows.n, rows.p, rows.k, _MOST_SERIAL_CHOLESKY):
+    with blas_for_fit(rows.n, rows.p, rows.k, SERIAL_CHOLESKY):
         if rows.is_wide:
             return solve_dual(rows, alpha)
         # Halving the cost of X'X must outweigh a pass or two for corrections.

@@ -25,6 +25,8 @@ T = TypeVar("T")
 _ELEMENTS_PER_THREAD = 300_000
 # Matrix orders for which BLAS threads gain nothing, yet spin afterwards and slow the next pass.
 SERIAL_ORDERS = range(40, 640)
+# Under this order, a threaded Cholesky saves less than its spinning threads then cost.
+SERIAL_CHOLESKY = 1200
 
 
 @cache
