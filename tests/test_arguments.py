@@ -39,9 +39,12 @@ def test_a_shuffled_series_is_refused(role):
         rk.fit(data, **given)
 
 
-def test_a_series_with_other_labels_is_paired_by_position():
-    relabelled = FRAME.price.set_axis(FRAME.index + 7)
-    assert rk.fit(FRAME.drop(columns="price"), relabelled).alpha == rk.fit(FRAME, "price").alpha
+@pytest.mark.parametrize(
+    "index", [np.arange(60) + 7, np.arange(60) % 30, [np.arange(60)[::-1], np.zeros(60)]]
+)
+def test_a_frame_with_other_labels_is_paired_by_position(index):
+    data = FRAME.drop(columns="price").set_index(index)
+    assert rk.fit(data, FRAME.price).alpha == rk.fit(FRAME, "price").alpha
 
 
 def test_an_index_of_columns_names_the_targets():
@@ -50,7 +53,7 @@ def test_an_index_of_columns_names_the_targets():
 
 def test_one_row_is_a_dict_or_a_series():
     fit = rk.fit(FRAME, "price")
-    for row in (FRAME.iloc[1], FRAME.iloc[1].to_dict()):
+    for row in (FRAME.iloc[1], FRAME.iloc[1].to_dict() | {"tags": ["a", "b"]}):
         assert_allclose(fit.predict(row), fit.predict(FRAME)[1:2])
 
 

@@ -5,7 +5,7 @@ import pytest
 import scipy.linalg
 from datasets import conditioned, problem, weights
 from numpy.testing import assert_allclose
-from oracle import Exact, digits, refit_loo
+from oracle import Exact, digits, refit_loo, vector_digits
 
 import ridgekit as rk
 from ridgekit.linalg import leverage, outer_products, svd
@@ -115,7 +115,7 @@ def test_setting_columns_apart_changes_no_result(options, monkeypatch):
 
 
 @pytest.mark.parametrize(("alpha", "route"), [(1.0, "cholesky-svd"), (1e-9, "qr-svd")])
-def test_a_rough_factor_serves_only_the_alphas_that_it_can(alpha, route):
+def test_a_loose_factor_serves_only_the_alphas_that_it_can(alpha, route):
     X, y = conditioned(3, 60, 12, 1e4)
     X[:, 0] = 1e9 * np.random.default_rng(3).standard_normal(60)
     y += np.random.default_rng(4).standard_normal(60)
@@ -140,3 +140,26 @@ def test_rows_count_as_interpolated_only_when_x_confirms_it(gap, weighted, monke
         want = refit_loo(X[used], y[used], alpha, None if w is None else w[used])
         assert_allclose(path.loo_residuals(alpha)[used], want, rtol=1e-7)
     assert bool(isolated) == bool(gap)
+
+
+def test_a_repeated_row_beside_nearly_equal_large_columns(monkeypatch):
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        X, y = rng.standard_normal((60, 130)), rng.standard_normal(60)
+        X[:, 0] = np.round(1e7 * X[:, 0])
+        X[:, 1], X[:, 2] = 1000 * X[:, 0], X[:, 0] + rng.standard_normal(60)
+        X[3] = X[4]
+        got = rk.ridge_path(X, y).score([1e-8, 1e-2])
+        with monkeypatch.context() as patch:
+            patch.setattr(svd, "_LEAST_FOR_LEVELS", np.inf)
+            assert_allclose(got, rk.ridge_path(X, y).score([1e-8, 1e-2]), rtol=1e-9)
+
+
+@pytest.mark.parametrize("change", [np.asarray, timestamps])
+@pytest.mark.parametrize("alpha", [1e-7, 1e-4, 0.1])
+def test_a_repeated_row_of_wide_data_costs_a_small_alpha_no_digits(change, alpha, monkeypatch):
+    monkeypatch.setattr(outer_products, "_LEAST_ROWS_TO_SET_APART", 0)
+    X, y = problem(6, 14, 26)
+    change(X)
+    X[3] = X[4]
+    assert vector_digits(rk.Ridge(alpha).fit(X, y).coef_, Exact(X, y).fit(alpha)[0]) > 11

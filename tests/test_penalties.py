@@ -106,7 +106,9 @@ def test_a_row_that_alone_sets_a_free_coefficient_has_no_leave_one_out():
 @pytest.mark.parametrize("route", ["nnls", "swaps", "lbfgs"])
 @pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
 def test_positive_is_the_constrained_optimum(shape, name, route, store, monkeypatch):
-    monkeypatch.setattr(positive, "_PATIENCE", 0 if route == "lbfgs" else positive._PATIENCE)
+    if route == "lbfgs":
+        monkeypatch.setattr(positive, "_PATIENCE", 0)
+        monkeypatch.setattr(positive, "_MOST_FOR_RESCUE", 0)
     if route != "nnls":
         monkeypatch.setattr(positive, "_MOST_FOR_NNLS", 0)
     X, y = problem(6, *shape)
@@ -118,3 +120,32 @@ def test_positive_is_the_constrained_optimum(shape, name, route, store, monkeypa
     assert (want == 0).any()
     assert_allclose(model.coef_, want, atol=1e-10)
     assert_allclose(np.average(y - model.predict(X), weights=w), 0, atol=1e-10)
+
+
+def one_column_explains_nearly_all():
+    X, y = problem(7, 600, 230)
+    X[:, 0] *= 1e9
+    return X, y + X[:, 0], 1.0
+
+
+def deconvolution():
+    rng, places = np.random.default_rng(7), np.linspace(0, 1, 250)
+    X = np.exp(-(((np.linspace(0, 1, 400)[:, None] - places) / 0.03) ** 2))
+    return X, X @ (rng.random(250) < 0.04) + 1e-3 * rng.standard_normal(400), 1e-8
+
+
+@pytest.mark.parametrize("make", [one_column_explains_nearly_all, deconvolution])
+def test_positive_finds_the_active_columns_of_hard_problems(make):
+    X, y, alpha = make()
+    A = np.vstack([X - X.mean(axis=0), alpha**0.5 * np.eye(X.shape[1])])
+    norms = np.linalg.norm(A, axis=0)
+    want = optimize.nnls(A / norms, np.r_[y - y.mean(), 0 * norms], maxiter=10**4)[0] / norms
+    assert_allclose(rk.Ridge(alpha, positive=True).fit(X, y).coef_, want, atol=1e-5)
+
+
+@pytest.mark.parametrize("p", [5, 230])
+def test_positive_at_an_infinite_alpha_is_the_mean(p):
+    X, y = problem(8, 300, p)
+    model = rk.Ridge(np.inf, positive=True).fit(X, y)
+    assert not model.coef_.any()
+    assert_allclose(model.intercept_, y.mean())

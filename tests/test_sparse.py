@@ -248,3 +248,11 @@ def test_iterating_in_place_of_a_large_factorisation_keeps_its_digits(extra, opt
     assert model.solver_ == "exact-cg" or extra is not None
     assert vector_digits(model.coef_, direct.coef_) > 11
     assert_allclose(model.coef_[-1], direct.coef_[-1], rtol=1e-10)
+
+
+def test_two_units_of_one_timestamp_share_its_effect_by_least_norm():
+    X, y = ratings(9, 6000, 1000)
+    seconds = 1.7e9 + np.round(3e7 * np.random.default_rng(9).random(6000))
+    X = sparse.hstack([X, np.c_[seconds, 1000 * seconds]], format="csr")
+    small, large = rk.Ridge(5.0).fit(X, y + seconds / 1e7).coef_[-2:]
+    assert_allclose(large, 1000 * small, rtol=1e-8)

@@ -65,7 +65,9 @@ def _require_same_order(frame: Any, values: Any, role: str) -> None:
     """Rows are paired by position, which is surely wrong if their labels are shuffled."""
     if not (hasattr(frame, "iloc") and hasattr(values, "iloc")):
         return
-    if not frame.index.equals(values.index) and frame.index.isin(values.index).all():
+    ours, theirs = frame.index, values.index
+    comparable = ours.is_unique and ours.nlevels == theirs.nlevels
+    if comparable and not ours.equals(theirs) and ours.isin(theirs).all():
         raise ValueError(
             f"data and {role} have the same row labels in different orders. Align them with "
             f"{role}.loc[data.index], or pair them by position with {role}.to_numpy()."

@@ -126,10 +126,14 @@ def _overview(fit: Fit, sections: list[Section]) -> list[list[str]]:
     facts = [dict(section.facts) for section in sections]
     scores = [name for name in ("R²", "cross-validated R²", "leave-one-out R²") if name in facts[0]]
     rows = [
-        [r.name, number(r.choice.alpha), number(r.quality.df), *(own.get(s, "") for s in scores)]
+        [r.name, number(r.choice.alpha), number(r.quality.df), *(_score(own, s) for s in scores)]
         for r, own in zip(fit.responses, facts, strict=True)
     ]
     return [["target", "alpha", "df", *scores], *rows]
+
+
+def _score(facts: dict[str, str], name: str) -> str:
+    return facts.get(name, "").partition(", ")[0]  # Without the reason why it is undefined.
 
 
 def _section(fit: Fit, j: int, errors: str, level: float, max_terms: int | None) -> Section:

@@ -10,7 +10,7 @@ from ridgekit.linalg.centre import column_scales
 from ridgekit.linalg.cross_products import cross_products
 from ridgekit.linalg.iterative import design_of
 from ridgekit.linalg.kernel import KernelRows
-from ridgekit.linalg.outer_products import OuterProducts, outer_products
+from ridgekit.linalg.outer_products import OuterProducts, checked_products
 from ridgekit.linalg.penalty import Penalty
 from ridgekit.linalg.problem import Problem
 from ridgekit.linalg.refine import Solution
@@ -48,13 +48,13 @@ class Banded:
     def outer(self, chosen: Array) -> OuterProducts:
         rows, columns = self.problem.gather()[0], np.flatnonzero(chosen)
         if not columns.size:
-            return outer_products(
+            return checked_products(
                 replace(rows, X=zeros((rows.X.shape[0], 1), rows.X), penalty=None), whole=True
             )
         run = columns[-1] - columns[0] + 1 == len(columns)
         X = take(rows.X, slice(int(columns[0]), int(columns[-1]) + 1) if run else columns, 1)
         penalty = rows.penalty and Penalty.of_factors(rows.penalty.stretch[columns] ** 2)
-        return outer_products(replace(rows, X=X, penalty=penalty), whole=True)
+        return checked_products(replace(rows, X=X, penalty=penalty), whole=True)
 
     @cached_property
     def traces(self) -> Array:

@@ -10,6 +10,7 @@ from ridgekit.exceptions import warn
 from ridgekit.linalg.operator import Design
 from ridgekit.linalg.refine import GOAL, Solution
 from ridgekit.linalg.rows import Rows
+from ridgekit.linalg.spectrum import TOLERANCE
 from ridgekit.linalg.threads import blocks, serial_blas
 
 _MOST_ITERATIONS = 10_000
@@ -63,7 +64,8 @@ def solve_if_cheaper(rows: Rows, alpha: float) -> Solution | None:
     step = (2.5 * rows.X.nnz + 10 * (rows.n + rows.p)) * rows.k + 1e5
     if (most := int(factorising / step / 2)) < _FEWEST_WORTH_TRYING or rows.is_generalised:
         return None
-    if alpha < _NEGLIGIBLE * typical_square(design_of(rows)):
+    # Along a dependency among columns, only alpha stands against the rounding of their squares.
+    if not EPS * design_of(rows).squares.max() < TOLERANCE * alpha:
         return None
     solution, error = _iterate(rows, np.array([alpha]), Limits(GOAL / 10, most))
     return solution._replace(route="exact-cg") if error <= GOAL / 10 else None

@@ -93,6 +93,7 @@ def _finished(A: Array, U: Array, d: Array, V: Array) -> tuple[Array, Array, Arr
         V[small, :reach] = np.where(is_small, exact, V[small, :reach])
     scaled = x / np.linalg.norm(V * norms[:, None], axis=0)[:, None]
     errors = (A @ (V @ scaled) - U @ (d[:, None] * scaled), U.T @ (U @ x) - x, V.T @ (V @ x) - x)
+    # AV = Ud beside the columns that each vector combines, U'U = I, and V'V = I but for the leaks.
     limits = (_LEAK / 10, _LEAK, _LEAK * len(d) ** 0.5)
     if not all(np.abs(error).max() < limit for error, limit in zip(errors, limits, strict=True)):
         return None

@@ -50,18 +50,21 @@ class OuterProducts:
     H: Array
     far: Array | None
 
-    def transpose_times(self, dual: Array, *, rough: bool = False) -> Array:
-        """Return X̃'N dual, with shape (p, j). `rough` suits a dual with the error of XX'."""
-        rows, origin = self.rows, self.centre.x_origin
+    def transpose_times(self, dual: Array, *, unshifted: bool = False) -> Array:
+        """Return X̃'N dual, with shape (p, j).
+
+        The dual adds up to zero, so the origin changes only the rounding. `unshifted` leaves it
+        out of the columns near zero, at a cost that is small beside the error of XX' itself.
+        """
+        rows, origin, far = self.rows, self.centre.x_origin, self.far if unshifted else None
         dual = self.contrasts.expand(dual) * rows.root_weights()[:, None]
-        # The dual adds up to zero, so the origin changes only the rounding.
-        near = origin if self.far is None or not rough else np.zeros(rows.p)
+        shift = origin if far is None else np.zeros(rows.p)
 
         def product(span: range) -> list[Array]:
-            return [dot(X.T, dual) for _, X in _columns(rows, near, span)]
+            return [dot(X.T, dual) for _, X in _columns(rows, shift, span)]
 
         result = namespace(dual).concat([part for span in _spans(rows, product) for part in span])
-        if near is not origin and len(far := self.far):  # type: ignore[arg-type]
+        if far is not None and far.size:
             result[far] = _some(rows, origin, far).T @ dual
         if len(self.large):
             result[self.large] = 0
@@ -81,20 +84,25 @@ class OuterProducts:
         return self.contrasts.reduce(fitted * rows.root_weights()[:, None])
 
 
-def outer_products(rows: Rows, *, whole: bool = False) -> OuterProducts:
-    """Return the outer products of `rows`, computed once. If `whole`, no column is set apart."""
+def outer_products(rows: Rows) -> OuterProducts:
+    """Return the outer products of `rows`, computed once."""
     if "outer_products" not in rows.cache:
-        with np.errstate(all="ignore"):
-            # A copy without the cache, or the two would keep each other and X alive.
-            products = _one_pass(replace(rows), whole)
-            size = _trace(products.xx) + products.mass + (products.H**2).sum()
-            size += host(column_dots(products.y, products.y)).sum()
-            means = host(products.scale).sum() + host(products.centre.y_offset).sum()
-            if not (size < LARGEST**2 and np.isfinite(means)):
-                rows.refuse_values()
-        rows.cache["outer_products"] = products
+        # A copy without the cache, or the two would keep each other and X alive.
+        rows.cache["outer_products"] = checked_products(replace(rows), whole=False)
     result: OuterProducts = rows.cache["outer_products"]
     return result
+
+
+@np.errstate(all="ignore")
+def checked_products(rows: Rows, *, whole: bool) -> OuterProducts:
+    """Form the products, and refuse values that are not finite. If `whole`, none is set apart."""
+    products = _one_pass(rows, whole)
+    size = _trace(products.xx) + products.mass + (products.H**2).sum()
+    size += host(column_dots(products.y, products.y)).sum()
+    means = host(products.scale).sum() + host(products.centre.y_offset).sum()
+    if not (size < LARGEST**2 and np.isfinite(means)):
+        rows.refuse_values()
+    return products
 
 
 def _trace(matrix: Array) -> float:

@@ -76,16 +76,21 @@ def standard_spectrum(rows: Any, least_alpha: float = 0.0) -> Spectrum:
     if rows.is_wide and rows.is_sparse and rows.n * rows.p > _MOST_TO_DENSIFY:
         rows.cache["iterate"] = True
         return estimated_spectrum(rows, least_alpha)
-    rough = least_alpha > 0 and (spectrum is None or spectrum.route != "cholesky-svd")
-    rows.cache["spectrum"] = checked(rows, _careful_spectrum(rows, rough))
-    return standard_spectrum(rows, least_alpha) if rough else rows.cache["spectrum"]
+    # A loose factor is tried once, and replaced if a smaller alpha is then asked for.
+    loose = least_alpha > 0 and "tried loose" not in rows.cache
+    rows.cache["tried loose"] = True
+    spectrum = checked(rows, _careful_spectrum(rows, loose))
+    if not spectrum.accuracy.serves(least_alpha):
+        spectrum = checked(rows, _careful_spectrum(rows, False))
+    rows.cache["spectrum"] = spectrum
+    return spectrum
 
 
-def _careful_spectrum(rows: Any, rough: bool) -> Spectrum:
+def _careful_spectrum(rows: Any, loose: bool) -> Spectrum:
     if isinstance(rows, Rows) and on_device(rows.X):
         # The careful routes need LAPACK drivers that the array API lacks.
-        return _careful_spectrum(rows.to_host(), rough).moved(lambda array: like(array, rows.X))
-    return wide.careful_spectrum(rows) if rows.is_wide else tall.careful_spectrum(rows, rough=rough)
+        return _careful_spectrum(rows.to_host(), loose).moved(lambda array: like(array, rows.X))
+    return wide.careful_spectrum(rows) if rows.is_wide else tall.careful_spectrum(rows, loose=loose)
 
 
 def _require_room(rows: Problem, matrices: int) -> None:

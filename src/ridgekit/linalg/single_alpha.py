@@ -15,7 +15,7 @@ from ridgekit.linalg.outer_products import outer_products
 from ridgekit.linalg.problem import Problem
 from ridgekit.linalg.refine import GOAL, MOST_STEPS, NormalEquations, Solution, relative_size
 from ridgekit.linalg.rows import Rows
-from ridgekit.linalg.spectrum import ROUGH
+from ridgekit.linalg.spectrum import ROUGH, TOLERANCE
 
 # Past this error in a float32 solve, the corrections would cost more than a float64 product.
 _SINGLE_ROUGH = 0.02
@@ -69,7 +69,10 @@ def solve_dual(rows: Rows, alpha: float) -> Solution | None:
     if not (contraction < ROUGH and (solve := _dual_inverse(cholesky, products.H))):
         return None
     (dual, large), error = solve(products.y), contraction
-    coef = products.transpose_times(dual, rough=error < 4 * GOAL)
+    coef = products.transpose_times(dual, unshifted=error < 4 * GOAL)
+    # A repeated row gives a the size 1/alpha, which cancels in X'a beyond any correction's sight.
+    if (EPS * rounding) ** 0.5 * relative_size(dual, coef) > TOLERANCE / 10:
+        return None
     for _ in range(MOST_STEPS):
         if error < 4 * GOAL:
             break

@@ -6,7 +6,7 @@ from scipy.linalg import lapack
 
 from ridgekit.arrays import EPS, Array
 from ridgekit.linalg.levels import svd_by_levels
-from ridgekit.linalg.spectrum import TOLERANCE
+from ridgekit.linalg.spectrum import RANK_TOLERANCE, TOLERANCE
 from ridgekit.linalg.threads import blas_for
 
 # Norms within this ratio of each other cost divide and conquer no more than a digit.
@@ -41,7 +41,10 @@ def graded_svd(A: Array, *, complete: bool = False) -> tuple[Array, Array, Array
     with blas_for(min(m, p)):
         thin = min(m, p) >= _LEAST_FOR_LEVELS and not (complete and m > p)
         if thin and (found := svd_by_levels(A if m >= p else A.T)):
-            return found if m >= p else found[::-1]
+            U, d, V = found if m >= p else found[::-1]
+            # The levels blur the exact zeros of a null vector, on which 1 - h depends.
+            if not complete or is_real(d, V, np.linalg.norm(A, axis=0), RANK_TOLERANCE).all():
+                return U, d, V
         return _by_lapack(A, complete)
 
 

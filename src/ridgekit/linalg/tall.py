@@ -65,10 +65,10 @@ def _is_null(
     return bool((left <= RANK_TOLERANCE**2 * (np.abs(products.squares) @ trials**2)).all())
 
 
-def careful_spectrum(rows: Problem, *, rough: bool = False) -> Spectrum:
+def careful_spectrum(rows: Problem, *, loose: bool = False) -> Spectrum:
     """Decompose a triangular factor of X, which keeps QR's digits at every alpha.
 
-    If `rough` and the columns' units differ widely, they may be kept only at larger alphas.
+    If `loose` and the columns' units differ widely, they may be kept only at larger alphas.
     """
     products = cross_products(rows)
     squares = products.xx.diagonal()
@@ -78,8 +78,8 @@ def careful_spectrum(rows: Problem, *, rough: bool = False) -> Spectrum:
         z, V = np.zeros((0, rows.k)), np.zeros((0, 0))
         return _assemble(rows, np.zeros(0), z, products.yy, V, columns, scale, "mean")
     norms = np.sqrt(np.abs(squares)) / scale
-    rough = rough and norms.max() > _GRADED * norms[columns].min()
-    factor = factorize(rows, products, columns, ROUGH if rough else TOLERANCE)
+    loose = loose and norms.max() > _GRADED * norms[columns].min()
+    factor = factorize(rows, products, columns, ROUGH if loose else TOLERANCE)
     with blas_for(len(columns)):
         square, basis = _full_rank(factor, norms[factor.order])
         U, d, V = quick_svd(square)

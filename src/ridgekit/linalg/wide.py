@@ -27,7 +27,7 @@ class _DualDirections:
     U: Array
     d: Array
     top: Array
-    rough: bool
+    unshifted: bool
     transposed: bool = False
 
     @property
@@ -40,7 +40,7 @@ class _DualDirections:
             if self.transposed:
                 result = self.U.T @ products.times(other) / d
                 return result + self.top.T @ other[large] if large.size else result
-            result = products.transpose_times(self.U @ (other / d), rough=self.rough)
+            result = products.transpose_times(self.U @ (other / d), unshifted=self.unshifted)
             if large.size:
                 result[large] = self.top @ other
             return result

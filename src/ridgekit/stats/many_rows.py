@@ -18,6 +18,8 @@ from ridgekit.stats import shrinkage
 
 _LEAST_RANK, _MOST_TARGETS = 48, 4
 _TOLERANCE = 1e-10
+# Each precision, and the largest leverage that it allows. Only sparse rows gain from the second.
+_SINGLE, _DOUBLE = (np.float32, 0.5), (np.float64, 0.99)
 
 
 @np.errstate(all="ignore")
@@ -33,8 +35,7 @@ def press(rows: Problem, spectrum: Spectrum, alphas: Array) -> Array | None:
     if rows.is_thin:
         offset = spectrum.centre.x_offset @ spectrum.whitened
         magnified += spectrum.centre.weight * (offset @ offset) / spectrum.rank
-    # Sparse rows gain even in float64, which allows larger leverages.
-    for dtype, most in ((np.float32, 0.5), (np.float64, 0.99))[: 1 + rows.is_thin]:
+    for dtype, most in (_SINGLE, _DOUBLE) if rows.is_thin else (_SINGLE,):
         rounding = 4 * float(np.finfo(dtype).eps) * magnified
         # This foretells the check below, for rows of about equal leverage.
         if 3 * rounding * spectrum.rank / rows.n**1.5 > _TOLERANCE:

@@ -24,6 +24,8 @@ def not_found(name: str, names: Sequence[str], where: str) -> ValueError:
         hint = "For several columns, repeat the option, or in Python pass a list."
     elif close := difflib.get_close_matches(key(name), by_key, n=1):
         hint = f"Did you mean {by_key[close[0]]!r}?"
+    elif not names:
+        hint = "It has no columns at all."
     else:
         shown = ", ".join(repr(other[:40]) for other in names[:12])
         hint = f"Its columns are {shown}{', ...' if len(names) > 12 else '.'}"

@@ -137,7 +137,7 @@ def as_arrow(frame: Any) -> Any:
         frame = frame.reset_index(named) if named else frame
     if isinstance(frame, Mapping) or (pandas and isinstance(frame, pandas.DataFrame)):
         names, columns = zip(*frame.items(), strict=True) if len(frame.keys()) else ((), ())
-        if all(isinstance(v, str) or not hasattr(v, "__iter__") for v in columns):
+        if any(isinstance(v, str) or not hasattr(v, "__iter__") for v in columns):
             columns = tuple([value] for value in columns)  # A single row.
         return pa.Table.from_arrays(list(map(as_column, columns)), list(map(str, names)))
     if not hasattr(frame, "__arrow_c_stream__"):
