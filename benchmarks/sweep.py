@@ -48,7 +48,8 @@ def main() -> None:
                 race = prepare()
                 result = harness.run(race, rounds=3, budget=0.6, rest=0.12)
                 ours, theirs, bare = map(result.seconds.get, ("ridgekit", "peer", "bare"))
-                met += theirs >= 2 * ours or (bool(bare) and ours <= theirs <= _NEAR_BARE * bare)
+                at_limit = bool(bare) and bare / _NEAR_BARE <= ours <= theirs <= _NEAR_BARE * bare
+                met += theirs >= 2 * ours or at_limit
                 rows.append((theirs / ours, name, duration(ours), duration(bare) if bare else ""))
                 wrong += [name] * (not result.gaps["peer"] <= race.tolerance)
     print("| Case | ridgekit | Bare BLAS | Ratio to scikit-learn |\n|---|---|---|---|")
