@@ -71,14 +71,13 @@ class Kernel:
         )
 
     def _of_products(self, A: Array, B: Array) -> Array:
+        if self.name == "linear":
+            return _products(A, B)
         gamma = 1 / A.shape[1] if self.gamma is None else float(self.gamma)
         a, b = (-gamma * _lengths(rows) for rows in (A, B))
 
         def entries(rows: slice, columns: slice) -> Array:
-            K = A[rows, :] @ B[columns, :].T
-            K = K.toarray() if validation.is_sparse(K) else K
-            if self.name == "linear":
-                return K
+            K = _products(A[rows, :], B[columns, :])
             xp = namespace(K)
             if self.name != "rbf":
                 K = gamma * K + self.coef0
@@ -93,7 +92,7 @@ class Kernel:
             )
 
         shape = A.shape[0], B.shape[0]
-        if type(A) is not np.ndarray or type(B) is not np.ndarray or self.name == "linear":
+        if type(A) is not np.ndarray or type(B) is not np.ndarray:
             return entries(slice(None), slice(None))
         return _by_tiles(entries, shape, max(A.shape[1], 64), symmetric=A is B)
 
@@ -119,6 +118,11 @@ def _by_tiles(
     # An entry costs several times as much as one of a pass.
     map_spans(fill, len(tiles), 4 * K.size // len(tiles))
     return K
+
+
+def _products(A: Array, B: Array) -> Array:
+    K = A @ B.T
+    return K.toarray() if validation.is_sparse(K) else K
 
 
 def _lengths(X: Array) -> Array:

@@ -51,9 +51,10 @@ def factorize(
     """Factorise `columns` by Cholesky if its error is within `tolerance`, and otherwise by QR."""
     norms = np.sqrt(np.abs(products.xx.diagonal()))
     with blas_for_fit(len(columns), len(columns), rows.k, SERIAL_CHOLESKY):
-        factor = _by_cholesky(rows, products, columns, norms, tolerance)
+        if factor := _by_cholesky(rows, products, columns, norms, tolerance):
+            return factor
     with blas_for(len(columns)):
-        return factor or _by_qr(rows, products, columns, norms)
+        return _by_qr(rows, products, columns, norms)
 
 
 def _solve(R: Array, right: Array, trans: str = "N") -> Array:

@@ -1,6 +1,5 @@
 """Kernel ridge as a problem for the engine. Its coefficients are the dual ones."""
 
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -109,7 +108,7 @@ def solve_kernel(rows: KernelRows, alphas: Array) -> Solution:
         and not on_device(rows.X)
     ):
         # NumPy's BLAS threads would spin through SciPy's Cholesky.
-        with serial_blas() if rows.n > 100 else nullcontext():
+        with serial_blas(rows.n > 100):
             K, y, centre, contrasts, size = _reduced(rows)
         if len(K) and (cholesky := Cholesky.of(K, alpha)):
             once = cholesky.solve(probes(len(K))) if alpha < 100 * _FLOOR * size else None

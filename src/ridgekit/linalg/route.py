@@ -80,7 +80,7 @@ def standard_spectrum(rows: Any, least_alpha: float = 0.0) -> Spectrum:
     loose = least_alpha > 0 and "tried loose" not in rows.cache
     rows.cache["tried loose"] = True
     spectrum = checked(rows, _careful_spectrum(rows, loose))
-    if not spectrum.accuracy.serves(least_alpha):
+    if loose and not spectrum.accuracy.serves(least_alpha):
         spectrum = checked(rows, _careful_spectrum(rows, False))
     rows.cache["spectrum"] = spectrum
     return spectrum

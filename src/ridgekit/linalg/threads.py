@@ -90,14 +90,14 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_serial.after_fork)
 
 
-def serial_blas() -> AbstractContextManager[Any]:
+def serial_blas(wanted: bool = True) -> AbstractContextManager[Any]:
     """Keep the BLAS on one thread, so that its idle threads do not spin beside ours."""
-    return _serial.hold()
+    return _serial.hold() if wanted and not _serial.is_mine else nullcontext()
 
 
 def blas_for(order: int) -> AbstractContextManager[Any]:
     """Keep the BLAS on one thread while it factorises a matrix too small to gain from more."""
-    return _serial.hold() if order in SERIAL_ORDERS and not _serial.is_mine else nullcontext()
+    return serial_blas(order in SERIAL_ORDERS)
 
 
 def blas_for_fit(
@@ -108,8 +108,7 @@ def blas_for_fit(
     A single threaded call between two passes would leave its threads spinning through the second.
     """
     order = min(n, p)
-    serial = (n * p > 2**16 or order in SERIAL_ORDERS) and order < most and k < 256
-    return _serial.hold() if serial and not _serial.is_mine else nullcontext()
+    return serial_blas((n * p > 2**16 or order in SERIAL_ORDERS) and order < most and k < 256)
 
 
 def map_spans(work: Callable[[range], T], length: int, width: int, keeps: int = 0) -> list[T]:

@@ -11,7 +11,6 @@ from ridgekit.linalg.refine import GOAL, Solution
 from ridgekit.linalg.rows import Rows
 
 _MOST_ELEMENTS, _MOST_COLUMNS = 2**15, 32
-_MARGIN = 2 * (EPS / GOAL) ** 2
 _identity = cache(np.eye)
 
 
@@ -29,32 +28,29 @@ def solve_tiny(rows: Rows, alpha: float) -> Solution | None:
     free = int(rows.fit_intercept)
     size = free + p
     A = np.empty((size + k, n))
-    A[free:size], A[size:] = (X if type(X) is np.ndarray else rows.x()).T, Y.T
+    A[:free], A[free:size], A[size:] = 0.0, (X if type(X) is np.ndarray else rows.x()).T, Y.T
     if free:
         origin = A[:, :1].copy()
-        A[1:] -= origin[1:]
-        A[0], origin[0] = 1.0, -1.0
+        origin[0] = -1.0
+        A -= origin
     if rows.weights is not None:
         A *= np.sqrt(rows.weights)
     gram = A.dot(A.T)
     diagonal = gram.ravel()[:: size + k + 1]
     diagonal[free:size] += alpha
-    # One solve gives the slopes, and the inverse that judges them.
-    right = _identity(size, size + k).copy()
-    right[:, size:] = gram[:size, size:]
-    _, solved, info = lapack.dposv(gram[:size, :size], right)
+    factor, slopes, info = lapack.dposv(gram[:size, :size], gram[:size, size:])
     if info:
         return None
-    slopes = solved[:, size:]
-    # Each product errs by about eps times the norms of its two columns.
-    shaken = diagonal[:size].dot(slopes * slopes) + diagonal[size:]
+    inverse = lapack.dpotrs(factor, _identity(size))[0]
+    coef, squares = slopes.copy(), diagonal[:size]
     if free:
         # Row 0 becomes the intercept at zero, not at the origin.
-        solved[0] = -origin[:size, 0].dot(solved)
-        slopes[0] += origin[size:, 0]
-    squares = solved * solved
-    errors = squares[:, :size].dot(diagonal[:size, None]) * (shaken * _MARGIN)
-    sound = np.count_nonzero(errors + SMALLEST < squares[:, size:]) == slopes.size
+        shift = origin[:size, 0]
+        coef[0], inverse[0] = origin[size:, 0] - shift.dot(coef), shift.dot(inverse)
+    # Each product errs by about eps times the norms of its two columns.
+    shaken = squares.dot(slopes * slopes) + diagonal[size:]
+    errors = (inverse * inverse).dot(squares)[:, None] * (shaken * (2 * (EPS / GOAL) ** 2))
+    sound = np.count_nonzero(errors + SMALLEST < coef * coef) == coef.size
     if not (sound and min(diagonal.tolist()) > SMALLEST):
         return None
-    return Solution(slopes[free:], slopes[0] if free else np.zeros(k), "cholesky")
+    return Solution(coef[free:], coef[0] * free, "cholesky")

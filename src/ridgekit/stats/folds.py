@@ -28,8 +28,7 @@ _DECOMPOSITION_COST, _PENALTIES = 25, 60
 
 def as_splits(splits: Iterable[Any], used: Array) -> list[Split]:
     """Validate (train, test) pairs, and renumber them among the rows marked as `used`."""
-    complete = used.all()
-    position = np.arange(len(used)) if complete else np.where(used, np.cumsum(used) - 1, -1)
+    position, complete = np.where(used, np.cumsum(used) - 1, -1), used.all()
     result = []
     for number, pair in enumerate(splits):
         try:

@@ -205,7 +205,7 @@ class RidgePath:
         """
         validation.require_choice(kind, "kind", ("posterior", "sampling", "hc3"))
         alphas = _alphas(alpha)
-        (p, k) = (self.problem.p, self.problem.k)
+        p, k = self.problem.p, self.problem.k
         given = self._noise(noise_variance)
         instead = "rk.fit gives standard errors without it."
         require_memory((len(alphas) * k + 4) * p * p, f"A {p:,} × {p:,} covariance", instead)
