@@ -82,7 +82,9 @@ def test_a_level_is_a_contrast_with_the_mean_of_its_category(free):
         # With the first arm as the baseline, each is half their difference from the mean.
         X, L = X[:, 1:], np.delete(L, 1, axis=1)
     a, leak, noise, *_ = dense_debiased(X, y, np.ones(90), L, [0] * bool(free))
-    frame = rk.fit(table, "y", standardize=False, unpenalized=free).to_frame("debiased")
+    frame = rk.fit(table, "y", standardize=False, unpenalized=free, bands=False).to_frame(
+        "debiased"
+    )
     assert_allclose(frame.debiased, a @ y, rtol=1e-4)
     assert_allclose(frame.std_error, np.sqrt(noise * (a * a).sum(axis=1) + leak), rtol=1e-4)
 

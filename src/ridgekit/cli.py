@@ -1,5 +1,6 @@
 """The command line. Results go to stdout, and notes, warnings and progress to stderr."""
 
+import csv
 import os
 import sys
 import warnings
@@ -58,8 +59,35 @@ def _names(flag: str, text: str, **others: Any) -> Callable[..., Any]:
     return click.option(flag, multiple=True, metavar="NAME", help=text, **others)
 
 
+def _pairs(
+    flag: str, name: str, form: str, read: Callable[[str], Any], text: str
+) -> Callable[..., Any]:
+    """An option that maps names to values. A level's name has an = of its own, and a label none."""
+
+    def mapping(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> Any:
+        pairs = [one.split("=", 1) if read is _members else one.rsplit("=", 1) for one in given]
+        try:
+            result = {key: read(value) for key, value in pairs}
+        except ValueError:
+            raise click.BadParameter(f"each must have the form {form}.") from None
+        if len(result) < len(pairs):
+            raise click.BadParameter("a name is given twice.")
+        return result or None
+
+    return click.option(flag, name, multiple=True, metavar=form, callback=mapping, help=text)
+
+
+def _members(text: str) -> list[str]:
+    return next(csv.reader([text]), [])
+
+
+def _limits(text: str) -> tuple[float | None, float | None]:
+    low, high = (float(end) if end.strip() else None for end in text.split(":"))
+    return low, high
+
+
 def _note(text: object) -> None:
-    from ridgekit.analysis.presenting.summary import printable
+    from ridgekit.analysis.presenting.text import printable
 
     click.echo(printable(str(text)), err=True)
 
@@ -110,7 +138,13 @@ def main() -> None:
 
 @main.command()
 @click.argument("files", nargs=-1, required=True, type=_FILE)
-@_names("--target", "The column to predict.", required=True)
+@_names("--target", "The column to predict.")
+@click.option("--formula", metavar="TEXT", help="Or a model, such as 'log(y) ~ s(x) + g'.")
+@click.option("--smooth", is_flag=True, help="Give a curve to each number of ten or more values.")
+@_pairs("--band", "bands", "LABEL=A,B", _members, "Give these columns a penalty of their own.")
+@_pairs("--bound", "bounds", "NAME=LOW:HIGH", _limits, "Limit a coefficient. An end may be empty.")
+@_pairs("--prior", "prior", "NAME=VALUE", float, "Shrink a coefficient toward this, and not 0.")
+@click.option("--no-bands", is_flag=True, help="Learn one penalty for all but the curves.")
 @click.option("--alpha", type=float, help="Use this penalty, instead of choosing one.")
 @click.option(
     "--criterion",
@@ -141,6 +175,9 @@ def main() -> None:
 @click.option(
     "--all", "show_all", is_flag=True, help="Print every coefficient, not the 40 largest."
 )
+@click.option(
+    "--validate", "folds", type=int, metavar="K", help="Compare with least squares on K folds."
+)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @click.option("--model", type=_FILE, help="Save the model here.")
 @click.option(
@@ -163,6 +200,8 @@ def fit(
     lags: int | None,
     level: float,
     show_all: bool,
+    no_bands: bool,
+    folds: int | None,
     as_json: bool,
     model: Path | None,
     covariance: bool,
@@ -179,10 +218,16 @@ def fit(
       ridgekit fit diabetes.csv --target progression
       ridgekit fit sales.xlsx --target price --ignore id --categorical zip --report sales.html
       ridgekit fit visits.csv --target score --groups patient --json
+      ridgekit fit houses.csv --formula "log(price) ~ s(area) + district" --validate 5
     """
+    if not options["target"] and options["formula"] is None:
+        raise click.UsageError("Missing option '--target' or '--formula'.")
+    if no_bands and options["bands"]:
+        raise click.UsageError("Give --band or --no-bands, not both.")
     with _reporting(), ExitStack() as stack:
         from ridgekit.analysis.presenting import output
         from ridgekit.analysis.presenting.files import require_writable, write_all
+        from ridgekit.analysis.validation import validate
         from ridgekit.inference.errors import as_kind
 
         as_kind(errors, lags)
@@ -193,14 +238,20 @@ def fit(
         if scheduler:
             stack.enter_context(_client(scheduler))
         options.update(features=options["features"] or None, on_cluster=bool(scheduler))
+        options.update(
+            target=options["target"] or None, bands=False if no_bands else options["bands"]
+        )
         result = rk.fit(files, **options)
+        scores = None if folds is None else validate(result, folds)
         for note in result.notes:
             _note(note)
         if as_json:
-            text = output.as_json(result, errors, level, lags)
+            text = output.as_json(result, errors, level, lags, scores)
         else:
             summary = result.summary(errors, level, None if show_all else 40, lags)
-            text = summary.text(data_notes=False)
+            text = summary.text(data_notes=False) + (
+                output.scores_text(result, scores) if scores else ""
+            )
         if model:
             result.save(model, covariance)
         if report:

@@ -2,27 +2,30 @@
 
 from typing import Any
 
-import numpy as np
-
-from ridgekit.analysis.assembly import analyse
-from ridgekit.analysis.choosing import choose, sorting_target
-from ridgekit.analysis.inputs import prepare
-from ridgekit.analysis.notes import notes
+from ridgekit.analysis.assembly import findings_of
+from ridgekit.analysis.choosing import rereadable
+from ridgekit.analysis.inputs import Shape, prepare
+from ridgekit.analysis.request import Request
 from ridgekit.analysis.result import Fit
 from ridgekit.backend import validation
 from ridgekit.exceptions import warn
-from ridgekit.selection.criteria import CRITERIA, RULES
 from ridgekit.tables.options import ReadOptions
-from ridgekit.tables.sources import paths_in
+from ridgekit.tables.sources import is_table, paths_in
+from ridgekit.terms.formula import Formula
 
 
 def fit(
     data: Any,
-    target: Any,
+    target: Any = None,
     alpha: Any = None,
     criterion: str | None = None,
     standardize: bool = True,
     *,
+    formula: str | None = None,
+    smooth: bool = False,
+    bands: Any = None,
+    bounds: Any = None,
+    prior: Any = None,
     features: Any = None,
     ignore: Any = None,
     categorical: Any = None,
@@ -42,14 +45,27 @@ def fit(
         An array's columns are named x0, x1 and so on.
     target : name, list of names or array
         Each target gets its own alpha, and keeps its rows when another has gaps.
-    alpha : float or array of shape (n_targets,), optional
-        The penalty, if it is not to be chosen.
+    alpha : float, array of shape (n_targets,) or mapping, optional
+        One penalty for all but the curves, if it is not to be chosen. A mapping from terms to
+        penalties fixes those, and REML learns the rest.
     criterion : {"reml", "loo", "gcv", "aicc", "bic", "hkb", "lw"}, optional
         How alpha is chosen. By default it is REML for independent rows, grouped folds with
-        `groups`, and consecutive blocks if the residuals are strongly autocorrelated.
+        `groups`, and consecutive blocks if the residuals are strongly autocorrelated. REML
+        always sets the ratios between terms, and the others scale them together.
     standardize : bool
         Penalise numeric columns as if divided by their standard deviation. Those that
         hold only 0 and ±1 share one scale. Coefficients stay in the original units.
+    formula : str, optional
+        In place of `target` and `features`, as in `"log(y) ~ s(x) + g + z:g + free(w)"`.
+    smooth : bool
+        Give a curve to each number with ten or more distinct values.
+    bands : mapping or False, optional
+        Labels, each with the columns that share a penalty of their own. A category of five or
+        more levels has its own already. False learns one penalty for all but the curves.
+    bounds : mapping, optional
+        The (low, high) of some coefficients, with None for no limit, in the original units.
+    prior : mapping, optional
+        What some coefficients are shrunk toward, in the original units.
     features, ignore : name or list of names
         The only columns to use, and columns to leave out.
     categorical : name or list of names
@@ -72,31 +88,16 @@ def fit(
         A message asks for each of these when a table needs it. `on_cluster=True` has Dask's
         workers read the files, one each.
     """
-    validation.require_choice(criterion, "criterion", (None, *CRITERIA, *RULES))
-    validation.require_flags(standardize=standardize)
-    ways = {"alpha": alpha is not None, "cv": cv is not None}
-    validation.require_one_way(ways | {"criterion": criterion not in (None, "reml")})
-    alphas = None if alpha is None else validation.as_alphas(alpha).reshape(-1)
-    options = ReadOptions.of(reading)
+    request = Request(alpha, criterion, rereadable(cv), bounds, prior, formula is not None)
+    validation.require_flags(standardize=standardize, smooth=smooth)
+    options, parsed = ReadOptions.of(reading), _formula(formula, data, target, features)
+    target = [one.column for one in parsed.targets] if parsed else target
     roles = {"target": target, "features": features, "ignore": ignore, "categorical": categorical}
     roles |= {"unpenalized": unpenalized, "weights": weights, "groups": groups}
-    inputs = prepare(data, roles, options, standardize, stream)
-    if alphas is not None:
-        validation.require_one_or_each(alphas, len(inputs.targets))
-        alphas = np.broadcast_to(alphas, len(inputs.targets))
-    # Each part reads the splits, which an iterator would give only once.
-    cv = list(cv) if hasattr(cv, "__iter__") and not hasattr(cv, "split") else cv
-    with inputs.parts[0].solver.data.threads():
-        orders = (sorting_target(part) for part in inputs.parts if not part.groups)
-        order = next((j for j in orders if j is not None), None)
-        is_sorted, chosen = order is not None, []
-        for part in inputs.parts:
-            own = None if alphas is None else alphas[part.targets]
-            chosen.append(choose(inputs, part, own, criterion, cv, is_sorted))
-        result = Fit.of(analyse(inputs, chosen, options, is_sorted, standardize))
-    result.files = [path.absolute() for path in paths_in(data)]
+    inputs = prepare(data, roles, options, Shape(standardize, stream, parsed, smooth, bands))
+    result = Fit.of(findings_of(inputs, request))
+    result.files, result.missing = [path.absolute() for path in paths_in(data)], options.missing
     named = criterion if alpha is None and cv is None else None
-    result.notes = [*result.notes, *notes(inputs, result, named, order, groups is not None)]
     if not all(part.solver.data.in_memory for part in inputs.parts):
         # Saving needs them, and by then the files or the cluster may be gone.
         result.errors()
@@ -108,3 +109,15 @@ def fit(
                 "the rows as independent. With no criterion, the choice allows for that."
             )
     return result
+
+
+def _formula(text: Any, data: Any, target: Any, features: Any) -> Formula | None:
+    if text is None:
+        if target is None:
+            raise ValueError("Name the column to predict with target, or give a formula.")
+        return None
+    if target is not None or features is not None:
+        raise ValueError("A formula names the target and the features. Give it without them.")
+    if not is_table(data):
+        raise ValueError("A formula needs a table or a file, whose columns have names.")
+    return Formula.of(text)

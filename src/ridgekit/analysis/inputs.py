@@ -1,10 +1,11 @@
 """Turning the data given to `rk.fit` into a problem for the engine."""
 
+import operator
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from ridgekit.backend.arrays import Array, host, is_dask
 from ridgekit.backend.memory import require_memory
 from ridgekit.backend.sparse import stack_rows
 from ridgekit.backend.threads import blas_for_fit
+from ridgekit.data.base import Data
 from ridgekit.data.groups import as_labels
 from ridgekit.data.partitions import merge_present, partitioned
 from ridgekit.data.rows import Rows
@@ -27,10 +29,25 @@ from ridgekit.tables.names import Header
 from ridgekit.tables.options import ReadOptions, listed
 from ridgekit.tables.plan import Plan
 from ridgekit.tables.roles import Roles, require_same_columns, select
-from ridgekit.tables.table import Batch, Selection, Table
+from ridgekit.tables.sheet import Stamp
+from ridgekit.tables.table import Batch, Selection, Subset, Table
+from ridgekit.terms.blocks import Factor
+from ridgekit.terms.formula import Formula
+from ridgekit.terms.layout import Layout
+from ridgekit.terms.learning import with_terms
 
 # A file is streamed when its design would have more elements than this.
 _STREAM_ELEMENTS = 2**24
+
+
+class Shape(NamedTuple):
+    """The arguments of `rk.fit` that turn predictors into a design and its terms."""
+
+    standardize: bool = False
+    stream: bool | None = None
+    formula: Formula | None = None
+    smooth: bool = False
+    bands: Any = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,29 +55,91 @@ class Inputs:
     """The problems to fit, and how they relate to the user's table.
 
     Attributes:
-        rows: The number of rows that any target uses.
+        targets: Their columns, and any transforms.
+        data, used: All the rows that any target uses, and as in `Part`.
+        unpenalized: The blocks that are not shrunk.
         unit: What the rows' names count: "line" or "row".
         array_width: The number of columns, if the data was an array.
         predicts_by_group: Whether the groups are also a predictor.
+        source: What reads the table again. None if `data` is the caller's array.
     """
 
     parts: list[Part]
     encoder: Encoder
-    targets: list[str]
-    rows: int
-    unpenalized: list[str]
-    notes: list[str]
+    targets: list[Factor]
+    data: Data
+    used: Array | None = None
+    shape: Shape = Shape()  # noqa: RUF009
+    unpenalized: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    has_groups: bool = False
     unit: str = "row"
     array_width: int | None = None
     predicts_by_group: bool = False
+    source: Source | None = None
+
+    @cached_property
+    def layout(self) -> Layout:
+        formula = self.shape.formula
+        named = {term.name for term in formula.terms} if formula else ()
+        return Layout.of(self.encoder, self.unpenalized, self.shape.bands, named)
+
+    @property
+    def names(self) -> list[str]:
+        return [target.column for target in self.targets]
+
+    @property
+    def is_own(self) -> bool:
+        """Whether the rows are a copy in memory, which nothing can change."""
+        return self.source is not None and self.data.in_memory
+
+    def subsets(self) -> Subsets:
+        return partial(self.source.subsets, self.source.open()) if self.source else self._subsets
+
+    def _subsets(self, train: Array, test: Array) -> tuple[Inputs, Data]:
+        rows, positions = self.data.at_hand("This"), np.arange(self.data.n)
+        some, others = (rows.take(np.repeat(positions, counts)) for counts in (train, test))
+        penalty = self.encoder.penalty(self.unpenalized, self.shape.standardize)
+        used, has_gaps = np.ones(some.n, dtype=bool), bool(np.isnan(some.y()).any())
+        problem = Problem(some, penalty)
+        parts = parts_of(problem, self.encoder, self.names, used, has_gaps, self.has_groups)
+        return replace(self, parts=parts, data=some, used=used), others
 
 
-def prepare(
-    data: Any, roles: dict[str, Any], options: ReadOptions, standardize: bool, stream: bool | None
-) -> Inputs:
+# From how often each row is trained and tested on, to the training inputs and the test rows.
+type Subsets = Callable[[Array, Array], tuple[Inputs, Data]]
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A table as it was given, and how its cells were read."""
+
+    data: Any
+    selection: Selection
+    plan: Plan
+    shape: Shape
+    stamps: list[Stamp | None]
+
+    def open(self) -> Table:
+        table = sources.open_table(self.data, self.plan.roles.targets, self.selection)
+        is_same = self.stamps == [sheet.stamp for sheet in table.sheets]
+        if not is_same or table.map_reduce(len, operator.add) != self.plan.rows:
+            raise ValueError("The data has changed since the fit. Fit again.")
+        return table
+
+    def subsets(self, table: Table, train: Array, test: Array) -> tuple[Inputs, Data]:
+        """Learn the encoding from the training rows alone."""
+        some, shape = Subset(table, train), self.shape
+        plan = planning.relearn(some, self.plan)
+        plan, free = with_terms(some, plan, shape.formula, shape.smooth, is_fold=True)
+        others = _data(Subset(table, test), replace(plan, rows=int(test.sum())), shape.stream)[0]
+        return _planned(some, plan, free, self), others
+
+
+def prepare(data: Any, roles: dict[str, Any], options: ReadOptions, shape: Shape) -> Inputs:
     """`roles` has the arguments of `rk.fit` that name columns, or hold their values."""
     if sources.is_table(data):
-        return _from_table(*attach(data, roles), options, standardize, stream)
+        return _from_table(*attach(data, roles), options, shape)
     for role in ("features", "ignore", "categorical", "unpenalized"):
         if roles[role] is not None:
             given = listed(roles[role])
@@ -69,23 +148,23 @@ def prepare(
         from ridgekit.tables.cluster import as_frame
 
         frame, roles = as_frame(data, roles, array_names(data.shape[-1]))
-        framed = prepare(frame, roles, options, standardize, stream)
+        framed = prepare(frame, roles, options, shape)
         return replace(framed, array_width=data.shape[-1])
     X = validation.as_matrix(host(data), "data")
     names = array_names(X.shape[1])
-    if inputs := _from_array(X, roles, standardize):
+    if not shape.smooth and (inputs := _from_array(X, roles, shape)):
         return inputs
     if validation.is_sparse(X):
-        raise ValueError("Sparse data can have no missing value and no categorical column.")
+        raise ValueError("Sparse data can have no missing value, categorical column or curve.")
     table = attach(dict(zip(names, X.T, strict=True)), roles)
-    return replace(_from_table(*table, options, standardize, stream), array_width=len(names))
+    return replace(_from_table(*table, options, shape), array_width=len(names))
 
 
 def array_names(width: int) -> list[str]:
     return [f"x{place}" for place in range(width)]
 
 
-def _from_array(X: Array, given: dict[str, Any], standardize: bool) -> Inputs | None:
+def _from_array(X: Array, given: dict[str, Any], shape: Shape) -> Inputs | None:
     """Use a complete numeric array in place. Return None if it needs a table's treatment."""
     has_names = any(isinstance(given[role], str) for role in ("weights", "groups"))
     if has_names or is_named(given["target"]) or given["categorical"]:
@@ -101,7 +180,7 @@ def _from_array(X: Array, given: dict[str, Any], standardize: bool) -> Inputs | 
     weights = validation.as_weights(given["weights"], n, "weights")
     groups = None if given["groups"] is None else as_labels(given["groups"], n)
     rows = Rows.of(X, y, weights, groups=groups)
-    penalty = encoder.penalty(roles.unpenalized, standardize)
+    penalty = encoder.penalty(roles.unpenalized, shape.standardize)
     used, gaps = np.ones(n, dtype=bool) if weights is None else weights > 0, np.isnan(rows.y())
     notes = [f"Left out {n - rows.n:,} row(s) with zero weight."] * (rows.n < n)
     if (is_bare := gaps.all(axis=1)).any() and not is_bare.all():
@@ -119,36 +198,58 @@ def _from_array(X: Array, given: dict[str, Any], standardize: bool) -> Inputs | 
             if np.isnan(X.sum()):
                 return None
         raise
-    return Inputs(parts, encoder, targets, rows.n, roles.unpenalized, notes, array_width=p)
+    found = parts, encoder, list(map(Factor, targets)), rows, used, shape, roles.unpenalized
+    return Inputs(*found, notes, groups is not None, array_width=p)
 
 
-def _from_table(
-    data: Any, roles: Roles, options: ReadOptions, standardize: bool, stream: bool | None
-) -> Inputs:
+def _from_table(data: Any, roles: Roles, options: ReadOptions, shape: Shape) -> Inputs:
+    data = sources.snapshot(data)
     table = sources.open_table(data, roles.targets, Selection((), options))
-    spelt = roles.spelt(table.sheets[0].header)
-    if roles.features is None:
+    header, formula = table.sheets[0].header, shape.formula
+    if roles.features is None and (not formula or formula.has_dot):
         require_same_columns(table.sheets, roles.ignore)
+    if formula:
+        formula, roles = formula.resolved(header, roles)
+    spelt = roles.spelt(header)
     table.selection = select(spelt, options)
-    features = spelt.features or () if roles.features else ()
-    plan = planning.learn(table, spelt, {*spelt.categorical, *spelt.unpenalized, *features})
-    encoder, n = plan.encoder, plan.rows
-    elements = n * (2 * len(encoder.columns) if encoder.is_sparse else encoder.width)
-    streams = encoder.width + 1 < n and can_stream(encoder.width, encoder.is_sparse)
-    if stream is None:
-        stream = not sources.is_frame(data) and (table.is_remote or elements > _STREAM_ELEMENTS)
+    named = formula.named if formula else spelt.features or () if roles.features else ()
+    plan = planning.learn(table, spelt, {*spelt.categorical, *spelt.unpenalized, *named})
+    full, free = with_terms(table, plan, formula, shape.smooth)
+    if (stream := shape.stream) is None:
+        is_large = table.is_remote or _elements(full) > _STREAM_ELEMENTS
+        stream = is_large and not sources.is_frame(data)
+    shape, stamps = shape._replace(formula=formula, stream=stream), [s.stamp for s in table.sheets]
+    data = [stamp.path for stamp in stamps if stamp] or data
+    return _planned(table, full, free, Source(data, table.selection, plan, shape, stamps))
+
+
+def _planned(table: Table, plan: Plan, free: list[str], source: Source) -> Inputs:
+    encoder, roles, shape = plan.encoder, plan.roles, source.shape
+    data, used = _data(table, plan, shape.stream)
+    problem, has_groups = (
+        Problem(data, encoder.penalty(free, shape.standardize)),
+        bool(roles.groups),
+    )
+    parts = parts_of(problem, encoder, roles.targets, used, plan.has_gaps, has_groups)
+    targets = list(shape.formula.targets if shape.formula else map(Factor, roles.targets))
+    found = parts, encoder, targets, data, used, shape, free, plan.notes, has_groups
     unit = "line" if table.sheets[0].separator else "row"
-    if stream and streams:
-        shape = (n, encoder.width, len(spelt.targets))
-        rows, used = partitioned(partial(_map_reduce_rows, table, plan), shape), None
-    else:
-        instead = "Pass a file, and let it be streamed."
-        require_memory(elements, "Holding the table in memory", instead)
-        rows, used = _in_memory(table, plan)
-    problem = Problem(rows, encoder.penalty(spelt.unpenalized, standardize))
-    parts = parts_of(problem, encoder, spelt.targets, used, plan.has_gaps, spelt.groups is not None)
-    inputs = Inputs(parts, encoder, spelt.targets, n, spelt.unpenalized, plan.notes, unit)
-    return replace(inputs, predicts_by_group=spelt.groups in (spelt.features or ()))
+    return Inputs(*found, unit, None, roles.groups in (roles.features or ()), source)
+
+
+def _elements(plan: Plan) -> int:
+    encoder = plan.encoder
+    return plan.rows * (2 * encoder.entries if encoder.is_sparse else encoder.width)
+
+
+def _data(table: Table, plan: Plan, stream: bool | None) -> tuple[Data, Array | None]:
+    encoder = plan.encoder
+    if stream and encoder.width + 1 < plan.rows and can_stream(encoder.width, encoder.is_sparse):
+        shape = (plan.rows, encoder.width, len(plan.roles.targets))
+        return partitioned(partial(_map_reduce_rows, table, plan), shape), None
+    instead = "Pass a file, and let it be streamed."
+    require_memory(_elements(plan), "Holding the table in memory", instead)
+    return _in_memory(table, plan)
 
 
 def _rows_of(plan: Plan, batch: Batch) -> Rows:

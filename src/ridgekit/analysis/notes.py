@@ -2,42 +2,47 @@
 
 import numpy as np
 
-from ridgekit.analysis.findings import Findings
 from ridgekit.analysis.inputs import Inputs
+from ridgekit.analysis.parts import Part
+from ridgekit.analysis.response import Response
 from ridgekit.backend.arrays import Array
 from ridgekit.inference.aliases import aliased
 from ridgekit.solvers.base import Wanted
 from ridgekit.tables.encoding import Encoder
+from ridgekit.terms.blocks import Crossing
 
 _MOST_NAMES, _MOST_LEVELS = 12, 3
 
 
-def notes(
-    inputs: Inputs, fit: Findings, criterion: str | None, order: int | None, has_groups: bool
-) -> list[str]:
+def notes(inputs: Inputs, criterion: str | None, order: int | None) -> list[str]:
     """`criterion` is the one that was asked for, and `order` the target that sorts the rows."""
     found = []
     if order is not None:
         found.append(
-            f"The rows are sorted by {inputs.targets[order]!r}, so their order was not taken for "
+            f"The rows are sorted by {inputs.names[order]!r}, so their order was not taken for "
             "that of a time series."
         )
     for part in inputs.parts:
-        response = fit.responses[part.targets[0]]
-        if has_groups and not part.groups:
+        if inputs.has_groups and not part.groups:
             found.append("All the rows are in one group, so the groups were not used.")
         if part.groups and criterion and not inputs.predicts_by_group:
             found.append(
                 f"criterion={criterion!r} takes the rows as independent. With no criterion, "
                 "alpha is chosen on folds that keep the groups together."
             )
-        spectrum = part.solver.spectrum(np.inf, Wanted.COLUMNS)
-        found += [
-            f"These columns are exact combinations of each other: {_names(inputs.encoder, some)}. "
-            "Only the penalty splits their effects."
-            for some in aliased(spectrum, response.spread, response.levels)
-        ]
-    return list(dict.fromkeys(found))
+    return found
+
+
+def alias_notes(part: Part, response: Response, encoder: Encoder) -> list[str]:
+    """An interaction adds up to its main effects by design, so it is not named."""
+    spectrum = part.solver.spectrum(np.inf, Wanted.COLUMNS)
+    is_crossed = encoder.by_column(lambda block: isinstance(block, Crossing))
+    return [
+        f"These columns are exact combinations of each other: {_names(encoder, some)}. "
+        "Only the penalty splits their effects."
+        for some in aliased(spectrum, response.spread, response.levels)
+        if not is_crossed[some].any()
+    ]
 
 
 def _names(encoder: Encoder, columns: Array) -> str:
@@ -45,8 +50,8 @@ def _names(encoder: Encoder, columns: Array) -> str:
     owners: Array = np.searchsorted(encoder.starts, columns, "right") - 1
     counts, names = np.bincount(owners), dict[str, None]()
     for owner, column in zip(owners.tolist(), columns.tolist(), strict=True):
-        predictor = encoder.columns[owner]
+        predictor = encoder.blocks[owner]
         is_whole = counts[owner] > min(_MOST_LEVELS, (predictor.width - 1) // 2)
-        names[predictor.name if predictor.levels and is_whole else encoder.terms[column]] = None
+        names[predictor.name if predictor.levels and is_whole else encoder.names[column]] = None
     more = f" and {len(names) - _MOST_NAMES:,} more" * (len(names) > _MOST_NAMES)
     return ", ".join(list(names)[:_MOST_NAMES]) + more

@@ -2,8 +2,10 @@
 
 import operator
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,21 +17,52 @@ from ridgekit.data.rows import Rows
 from ridgekit.inference.sample import Sample
 from ridgekit.model.penalty import Penalty, Term
 from ridgekit.model.problem import Problem
+from ridgekit.model.solution import Solution, predict
 from ridgekit.solvers.chooser import AutoSolver
 from ridgekit.tables.encoding import Encoder
 
 # More first rows rule out more columns before a pass. Larger blocks fall out of cache.
 _FIRST_ROWS, _BLOCK_ELEMENTS = 8, 2**17
+# A term that is out stays so until alpha falls by this factor. This one leaves no trace of it.
+_COMES_BACK, _FURTHER_OUT = 1e-3, 1e12
+
+
+class Ratios(NamedTuple):
+    """The terms' penalties where the part's own is `alpha`.
+
+    Attributes:
+        alphas: 0 for a free term, and infinity for one that is out.
+        finite: The same, with a very large penalty for infinity.
+        df: The degrees of freedom of their penalised columns.
+        is_given: Whether the lead term's was given, and not learned.
+    """
+
+    alphas: Array
+    finite: Array
+    alpha: float
+    df: Array
+    is_given: bool
+
+    def at(self, alpha: float) -> Array:
+        """Return the terms' penalties at another alpha. Far enough down, none is out."""
+        factor, is_penalised = alpha / self.alpha, self.finite > 0
+        alphas = (self.alphas if factor > _COMES_BACK else self.finite).copy()
+        alphas[is_penalised] *= factor
+        return alphas
 
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """Targets that have values in the same rows.
+    """Targets that have values in the same rows, and whose penalties differ only in alpha.
 
     Attributes:
         targets: Their places among all the targets.
         used: For each row of the table, whether it is in the problem. None if streamed.
         groups: None unless there are at least two.
+        ratios: Set if the terms have their own penalties. There is then one target.
+        offset: (p,), coefficients whose fit has been taken from the targets.
+        totals: (k,), the targets' sums of squares before that.
+        held: (p,), whether a coefficient is held at its offset.
     """
 
     solver: AutoSolver
@@ -37,6 +70,55 @@ class Part:
     sample: Sample
     used: Array | None = None
     groups: Groups | None = None
+    ratios: Ratios | None = None
+    offset: Array | None = None
+    totals: Array | None = None
+    held: Array | None = None
+    _solutions: dict[bytes, Solution] = field(default_factory=dict, init=False)
+
+    def target(self, column: int) -> Part:
+        one = slice(column, column + 1)
+        if len(self.targets) == 1:
+            return self
+        totals = None if self.totals is None else self.totals[one]
+        solver, sample = self.solver.targets(one), self.sample.targets(one)
+        return replace(self, solver=solver, targets=self.targets[one], sample=sample, totals=totals)
+
+    def less(self, step: Array, held: Array | None = None) -> Part:
+        """Take X @ step from the targets, and then clear the `held` columns."""
+        data, change = self.solver.data, partial(_less, step, held)
+        totals = self.solver.spectrum(np.inf).total_ss if self.totals is None else self.totals
+        solver = self.solver.on(data.mapped(change, data.n, data.k))
+        sample = replace(self.sample, rows=change(self.sample.rows))
+        offset = step if self.offset is None else self.offset + step
+        return replace(self, solver=solver, sample=sample, offset=offset, totals=totals, held=held)
+
+    def holding(self, values: Array) -> Part:
+        """Hold the coefficients whose `values` are not NaN."""
+        held, before = ~np.isnan(values), 0.0 if self.offset is None else self.offset
+        part = self.less(np.where(held, values - before, 0.0), held)
+        return replace(part, offset=np.where(held, values, before))
+
+    def solve(self, alphas: Array) -> Solution:
+        """Fit the part's own problem, without the offset. A term that is out gets exactly 0."""
+        if (key := alphas.tobytes()) not in self._solutions:
+            solver, stays = self.solver, np.ones((self.solver.data.p, 1))
+            if self.ratios and alphas[0] < np.inf:
+                is_out = np.isinf(self.ratios.at(alphas[0]))[self.ratios.finite > 0]
+                for term in compress(solver.penalty.terms, is_out):
+                    stays[term.columns] = 0
+                if is_out.any():
+                    penalty = solver.penalty.reweighted(np.where(is_out, _FURTHER_OUT, 1.0))
+                    solver = AutoSolver(Problem(solver.data, penalty))
+            solution = solver.solve(alphas)
+            self._solutions[key] = solution._replace(coef=solution.coef * stays + 0.0)
+        return self._solutions[key]
+
+
+def _less(step: Array, held: Array | None, rows: Rows) -> Rows:
+    X = rows.X if held is None else rows.X * ~held
+    Y = rows.Y - predict(rows.X, step[:, None], 0.0, check=False)
+    return replace(rows, X=X.tocsr() if rows.is_sparse else X, Y=Y)
 
 
 def parts_of(
@@ -92,7 +174,7 @@ def _with_shared_scale(data: Data, penalty: Penalty, encoder: Encoder, sample: S
     Standardised alone, a rare indicator is stretched so far that the penalty hardly touches it.
     """
     # A gap holds its column's mean, which does not count.
-    fills = np.repeat([c.mean * c.has_missing for c in encoder.columns], np.diff(encoder.starts))
+    fills = encoder.by_column(lambda block: block.mean * block.has_missing)
     is_candidate = penalty.standardized.copy()
     for term in penalty.terms:
         is_candidate[term.columns] &= not (term.is_free or term.matrix)

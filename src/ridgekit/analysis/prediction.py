@@ -30,9 +30,13 @@ class Predictor:
     fit: Findings
     level: float | None = None
     method: str = "normal"
+    of: str = "observation"
 
     def __post_init__(self) -> None:
         validation.require_choice(self.method, "method", ("normal", "jackknife+"))
+        validation.require_choice(self.of, "of", ("observation", "mean"))
+        if self.of == "mean" and self.method != "normal":
+            raise ValueError("The jackknife+ gives limits for an observation, not for the mean.")
         if self.level is not None:
             # Refuse now what a saved model cannot do.
             _ = self.fit.responses[0].posterior if self.method == "normal" else self._deletions
@@ -80,6 +84,8 @@ class Predictor:
                 raise ValueError(
                     f"data has {X.shape[1]} columns, but the model was fitted on {len(names)}."
                 )
+            if validation.is_sparse(X) and encoder.derived:
+                raise ValueError("A model with a formula or curves needs a table, not sparse data.")
             if validation.is_sparse(X) or (encoder.is_plain and not np.isnan(X.sum())):
                 yield Encoded(X, {}, Counter())
                 return
@@ -89,6 +95,13 @@ class Predictor:
 
     def values(self, encoded: Encoded, weights: Array = 1.0) -> Array:
         """Return each row's and target's prediction, then any limits, with shape (n, k, 1 or 3)."""
+        values = self._transformed(encoded, np.inf if self.of == "mean" else weights)
+        for j, response in enumerate(self.fit.responses):
+            if response.target.functions:
+                values[:, j] = response.target.invert(values[:, j])
+        return values
+
+    def _transformed(self, encoded: Encoded, weights: Array) -> Array:
         fitted = predict(encoded.X, *self._model)
         if self.level is None:
             return fitted[:, :, None]
@@ -96,8 +109,8 @@ class Predictor:
         weights = np.broadcast_to(weights, len(fitted))
         for j, response in enumerate(self.fit.responses):
             extra = np.zeros(len(fitted))
-            for name, rows in encoded.unseen.items():
-                extra[rows] += self._level_variance(j, name)
+            for block, values in encoded.unseen.items():
+                extra[values != 0] += self._level_variance(j, block) * values[values != 0] ** 2
             if self.method == "normal":
                 half = response.half_width(encoded.X, self.level, weights, extra)
                 result[:, j, 1:] += half[:, None] * [-1, 1]
@@ -117,9 +130,12 @@ class Predictor:
     def _deletions(self) -> list[Deletion]:
         return [target.deletion("The jackknife+") for target in self.fit.trained("The jackknife+")]
 
-    def _level_variance(self, j: int, name: str) -> float:
+    def _level_variance(self, j: int, block: int) -> float:
         """An unseen level's effect has the prior's variance, or that of the unpenalised levels."""
-        response = self.fit.responses[j]
-        if name in self.fit.unpenalized:
-            return float(response.coef[self.fit.encoder.spans()[name]].var())
-        return response.quality.prior_variance
+        response, (start, stop) = self.fit.responses[j], self.fit.encoder.starts[block : block + 2]
+        is_least_squares = (
+            not response.alphas[self.fit.layout.term_of[start]] and response.alphas.any()
+        )
+        if self.fit.layout.is_free[start] or is_least_squares:
+            return float(response.coef[start:stop].var())
+        return response.quality.prior_variance / response.posterior.spectrum.scale[start] ** 2

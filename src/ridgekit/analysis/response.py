@@ -1,8 +1,8 @@
 """The fit of one target, and what can be said of it without the rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from ridgekit.inference.functionals import Functionals, Noise
 from ridgekit.inference.posterior import DEBIASED, Estimates, Posterior, t_quantile
 from ridgekit.model.spectrum import Spectrum
 from ridgekit.tables.encoding import Encoder
+from ridgekit.terms.blocks import Factor
 
 
 class Choice(NamedTuple):
@@ -58,10 +59,11 @@ class Quality(NamedTuple):
 
     @classmethod
     @np.errstate(divide="ignore", invalid="ignore")
-    def of(cls, spectrum: Spectrum, alpha: float) -> Quality:
+    def of(cls, spectrum: Spectrum, alpha: float, total: float | None = None) -> Quality:
+        """`total` is the target's sum of squares, if the spectrum's is less an offset."""
         alphas = np.array([alpha])
         noise = Noise.estimated(spectrum, alphas)
-        total = spectrum.rss[0] + (spectrum.all_z**2).sum()
+        total = spectrum.total_ss[0] if total is None else total
         is_undefined = not (spectrum.residual_df or alpha)
         return cls(
             spectrum.n + spectrum.repeats,
@@ -87,8 +89,34 @@ def _condition(spectrum: Spectrum, alpha: float) -> tuple[float, float]:
 
 def categories(encoder: Encoder) -> list[slice]:
     """Return the columns of each category's levels."""
-    pairs = zip(encoder.columns, encoder.starts, strict=False)
-    return [slice(start, start + c.width) for c, start in pairs if c.kind == "category"]
+    return [span for block, span in encoder.spans() if block.kind == "category"]
+
+
+class Covariance(Protocol):
+    """What a decomposition tells of one target, live or saved."""
+
+    @property
+    def quality(self) -> Quality: ...
+
+    @property
+    def spread(self) -> Array:
+        """Each column's standard deviation in this target's rows."""
+
+    @property
+    def spectrum(self) -> Spectrum | None:
+        """None if the covariance was not kept."""
+
+    @property
+    def is_truncated(self) -> bool:
+        """Whether the spectrum holds only its leading directions."""
+
+    @property
+    def typical(self) -> Spectrum | None:
+        """The spectrum with each term's variance at its posterior mean, if that is another."""
+
+    @property
+    def term_df(self) -> Array | None:
+        """The degrees of freedom of each term's penalised columns, if known without a spectrum."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,23 +124,43 @@ class Response:
     """One target's model.
 
     Attributes:
-        spread: Each column's standard deviation in this target's rows.
+        alphas: Each term's penalty. The choice's alpha is the spectrum's, which scales them all.
         categories: The columns of each category's levels.
-        spectrum: None if the covariance was not kept, or could not be computed.
-        is_truncated: Whether the spectrum holds only its leading directions.
+        prior: What the coefficients are shrunk toward, if not zero.
+        at_bound: The coefficients that are at one of their bounds.
         saved_errors: The default errors of a model that was loaded.
     """
 
-    name: str
+    target: Factor
     choice: Choice
     coef: Array
     intercept: float
-    quality: Quality
-    spread: Array
+    alphas: Array
     categories: list[slice]
-    spectrum: Spectrum | None
-    is_truncated: bool = False
+    covariance: Covariance
+    prior: Array | None = None
+    at_bound: tuple[int, ...] = ()
     saved_errors: Estimates | None = None
+
+    @property
+    def name(self) -> str:
+        return self.target.column
+
+    @property
+    def quality(self) -> Quality:
+        return self.covariance.quality
+
+    @property
+    def spread(self) -> Array:
+        return self.covariance.spread
+
+    @property
+    def spectrum(self) -> Spectrum | None:
+        return self.covariance.spectrum
+
+    @property
+    def is_truncated(self) -> bool:
+        return self.covariance.is_truncated
 
     @property
     def estimates(self) -> Array:
@@ -144,6 +192,31 @@ class Response:
         return self.posterior
 
     @cached_property
+    def typical(self) -> Posterior:
+        """The posterior that debiased estimates start from, in which no term is out."""
+        whole, spectrum = self.whole, self.covariance.typical
+        return replace(whole, spectrum=spectrum) if spectrum else whole
+
+    @cached_property
+    def against_means(self) -> tuple[Functionals, Array]:
+        """The intercept and coefficients, levels against their mean, and `typical`'s values."""
+        spectrum, values = self.typical.spectrum, self.estimates
+        if self.typical is not self.whole or self.at_bound:
+            coef = spectrum.coef(np.array([self.choice.alpha]))
+            values = np.append(spectrum.centre.intercept(coef), coef[:, 0] + self.offset)
+        for levels in self.levels if self.prior is not None else ():
+            values[0] += (mean := self.offset[levels].mean())
+            values[1 + levels] -= mean
+        is_same = self.typical is self.whole and not self.levels
+        return self.functionals if is_same else Functionals.coefficients(
+            spectrum, self.levels
+        ), values
+
+    @property
+    def offset(self) -> Array:
+        return np.zeros(len(self.coef)) if self.prior is None else self.prior
+
+    @cached_property
     def functionals(self) -> Functionals:
         return Functionals.coefficients(self.whole.spectrum)
 
@@ -163,12 +236,21 @@ class Response:
         if is_lacking or self.withheld(kind or "debiased", whole=True):
             blank = np.full(1 + len(self.coef), np.nan)
             return Estimates(kind or "debiased", blank, blank, np.inf)
-        functionals = self.functionals
-        if kind in (None, *DEBIASED) and self.levels:
-            functionals = Functionals.coefficients(self.whole.spectrum, self.levels)
+        posterior, functionals, values = self.whole, self.functionals, self.estimates
+        if is_debiased := kind in (None, *DEBIASED):
+            posterior, (functionals, values) = self.typical, self.against_means
         if evidence:
-            return evidence.estimates(self.whole, functionals, self.estimates, kind, lags)
-        return self.whole.estimates(functionals, self.estimates, kind or "debiased")
+            found = evidence.estimates(posterior, functionals, values, kind, lags)
+        else:
+            found = posterior.estimates(functionals, values, kind or "debiased")
+        blank = np.ones(len(values))
+        blank[1:][list(self.at_bound)] = np.nan
+        if not is_debiased:
+            # A term that is out has no spread about its estimate of zero.
+            blank[1:][(self.coef == self.offset) & (np.inf in self.alphas)] = np.nan
+        width = None if found.width is None else found.width * blank
+        centre = found.centre * blank if is_debiased else found.centre
+        return found._replace(centre=centre, std_error=found.std_error * blank, width=width)
 
     def withheld(self, kind: str, *, whole: bool = False) -> str | None:
         """Say why coefficients get no errors of this kind. With `whole`, only if none does."""
@@ -201,7 +283,10 @@ class Response:
         return rows.pull / ((quality.noise_variance or np.nan) * (quality.df + quality.free))
 
     def half_width(self, X: Array, level: float, weights: Array, extra: Array) -> Array:
-        """Return half the normal prediction interval. `extra` is each row's added variance."""
+        """Return half the normal prediction interval. `extra` is each row's added variance.
+
+        At an infinite weight a row has no noise, which gives the interval of the mean.
+        """
         posterior, quality = self.posterior, self.quality
         has_prior = self.is_chosen or posterior.spectrum.nullity
         if (np.isnan(quality.noise_variance) and not has_prior) or quality.rows <= quality.free:

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ridgekit.analysis.answers import Answers
 from ridgekit.analysis.findings import Findings
 from ridgekit.analysis.prediction import Predictor
 from ridgekit.analysis.presenting.saving import read_model, save
 from ridgekit.analysis.presenting.summary import Summary, summarise
+from ridgekit.analysis.validation import MODELS, validate
 from ridgekit.backend import validation
 from ridgekit.backend.arrays import Array
 from ridgekit.exceptions import Undefined
@@ -33,7 +35,7 @@ class Fit(Findings):
         return cls(**{f.name: getattr(findings, f.name) for f in fields(findings) if f.init})
 
     def __repr__(self) -> str:
-        alphas = ", ".join(f"{response.choice.alpha:.4g}" for response in self.responses)
+        alphas = ", ".join(f"{alpha:.4g}" for alpha in np.ravel(self.alpha))
         return f"<Fit of {self.targets}: {self.rows} × {self.encoder.width}, alpha {alphas}>"
 
     def _each(self, values: list[Any], dtype: Any = None) -> Any:
@@ -42,8 +44,11 @@ class Fit(Findings):
 
     @property
     def alpha(self) -> Any:
-        """The penalty. It is infinite when no signal was detected."""
-        return self._each([response.choice.alpha for response in self.responses])
+        """The penalty of the term `shared`, or else of the first penalised term.
+
+        It is infinite when no signal was detected there.
+        """
+        return self._each([self.lead_alpha(response) for response in self.responses])
 
     @property
     def intercept(self) -> Any:
@@ -71,7 +76,7 @@ class Fit(Findings):
     @property
     def loo_r_squared(self) -> Any:
         """R² of the predictions that leave out each row, or with `groups` its whole group."""
-        return self._each([r_squared for r_squared, _ in self.overviews])
+        return self._each([overview.r_squared for overview in self.overviews])
 
     @property
     def cv_r_squared(self) -> Any:
@@ -86,14 +91,14 @@ class Fit(Findings):
 
     @cached_property
     def path(self) -> RidgePath:
-        """Every other penalty's model, from the same decomposition."""
+        """Every other penalty's model, from the same decomposition. Terms keep their ratios."""
         if len(self.training) > 1:
             raise Undefined(
-                "There is no single path, since the targets have gaps in different rows. "
-                "Fit a target alone for its path."
+                "There is no single path, since the targets have gaps in different rows, or each "
+                "weighs the terms in its own way. Fit a target alone for its path."
             )
-        solver = self.trained("The path", 0)[0].training.part.solver
-        return RidgePath(solver, len(self.responses) == 1)
+        part = self.trained("The path", 0)[0].training.part
+        return RidgePath(part.solver, len(self.responses) == 1, part.offset)
 
     def summary(
         self,
@@ -133,6 +138,53 @@ class Fit(Findings):
         columns = (self.columns(j, errors, level, lags) for j in range(len(self.responses)))
         return self._stacked([pd.DataFrame(some, index) for some in columns])
 
+    def terms(self) -> "pd.DataFrame":
+        """Return each term's number of `columns`, `alpha`, `df`, `std_dev` and `p_value`.
+
+        `std_dev` is the root of its variance component, and `p_value` is for no effect at all.
+        A curve's df counts its straight line.
+        """
+        import pandas as pd
+
+        index = pd.Index(self.layout.names, name="term")
+        return self._stacked([pd.DataFrame(one.terms(), index) for one in self._answers])
+
+    def importance(self) -> "pd.Series":
+        """Return the variance of each variable's whole contribution, over the target's."""
+        import pandas as pd
+
+        each = (pd.Series(one.importance(), name="importance") for one in self._answers)
+        return self._stacked([shares.rename_axis("variable") for shares in each])
+
+    def effect(self, name: str, level: float = 0.95) -> "pd.DataFrame":
+        """Return a curve, a straight line or a category's levels, centred and with limits."""
+        import pandas as pd
+
+        return self._stacked([pd.DataFrame(one.effect(name, level)) for one in self._answers])
+
+    def contrast(self, weights: Any, level: float = 0.95) -> "pd.Series":
+        """Return a debiased sum of coefficients, such as `{"town=A": 1, "town=B": -1}`.
+
+        It has the default kind of error. As in `to_frame`, levels are taken against their mean.
+        """
+        import pandas as pd
+
+        return self._stacked([pd.Series(one.contrast(weights, level)) for one in self._answers])
+
+    def validate(self, cv: Any = 5) -> "pd.DataFrame":
+        """Return the pooled held-out errors of this model, of least squares and of the mean.
+
+        The encoding and the penalties are learned again in each fold. `cv` is as in `rk.fit`.
+        """
+        import pandas as pd
+
+        index = pd.Index(MODELS, name="model")
+        return self._stacked([pd.DataFrame(scores, index) for scores in validate(self, cv)])
+
+    @property
+    def _answers(self) -> list[Answers]:
+        return [Answers(self, j) for j in range(len(self.responses))]
+
     def diagnostics(self) -> "pd.DataFrame":
         """Return each row's fitted value, residuals, leverage and Cook's distance.
 
@@ -149,7 +201,7 @@ class Fit(Findings):
             frames.append(pd.DataFrame(columns, pd.Index(np.flatnonzero(used), name="row")))
         return self._stacked(frames)
 
-    def _stacked(self, frames: list["pd.DataFrame"]) -> "pd.DataFrame":
+    def _stacked(self, frames: list[Any]) -> Any:
         import pandas as pd
 
         if len(frames) == 1:
@@ -170,6 +222,7 @@ class Fit(Findings):
         level: float = 0.95,
         method: str = "normal",
         weights: Any = None,
+        of: str = "observation",
         **reading: Any,
     ) -> Array:
         """Return the lower and upper limit for a new observation, with shape (n, 2) or (n, k, 2).
@@ -181,8 +234,11 @@ class Fit(Findings):
             old ones, and needs the training rows.
         weights : float or array of shape (n,), optional
             The precision weights of the new rows. The default is 1.
+        of : {"observation", "mean"}
+            The second gives limits for the mean response, from the posterior.
         """
-        return Predictor(self, validation.as_level(level), method).collect(data, reading, weights)
+        predictor = Predictor(self, validation.as_level(level), method, of)
+        return predictor.collect(data, reading, weights)
 
     def save(self, file: str | os.PathLike[str], covariance: bool | int = True) -> None:
         """Write the model, without its rows, to one file that `rk.load` opens.

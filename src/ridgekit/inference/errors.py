@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from ridgekit.backend import validation
-from ridgekit.backend.arrays import Array
+from ridgekit.backend.arrays import Array, column_dots
 from ridgekit.data.groups import Groups, Runs
 from ridgekit.exceptions import Undefined
 from ridgekit.inference import jackknife, sandwich
 from ridgekit.inference.deletion import Deletion
+from ridgekit.inference.design_effects import MOST_SCATTER
 from ridgekit.inference.functionals import Functionals
 from ridgekit.inference.noise_checks import NoiseChecks
 from ridgekit.inference.posterior import DEBIASED, Estimates, Posterior, debiased_estimates
@@ -77,23 +78,30 @@ class Evidence:
         data, debiasing = self.solver.data, posterior.debiasing
         checks = NoiseChecks(self.sample, debiasing, debiased := debiasing(functionals))
         kind, df = kind or self._called_for(checks), debiasing.df
-        fit = (data, debiasing.spectrum, debiasing.light, debiased.weights)
+        fit, weights = (data, debiasing.spectrum, debiasing.light), debiased.weights
+        scatter = None
         if kind == "debiased":
             noise = debiased.noise
         elif kind == "robust":
+            if len(weights) <= MOST_SCATTER:
+                scatter = sandwich.robust_scatter(*fit)
+                noise = column_dots(weights, scatter @ weights)
+                scatter /= debiasing.noise_variance
+            else:
+                noise = sandwich.robust(*fit, weights)
             # With many columns the residuals are too small, and HC2 alone would be too.
-            noise = np.maximum(debiased.noise, sandwich.robust(*fit))
+            noise = np.maximum(debiased.noise, noise)
         elif lags is not None:
-            noise = sandwich.newey_west(*fit, lags)
+            noise = sandwich.newey_west(*fit, weights, lags)
         else:
             groups = self.groups if self.groups and kind == "cluster" else Runs.of(data)
             given, df = (data, debiasing, debiased, groups), len(groups) - 1
             if posterior.alpha or posterior.is_chosen:
                 least = checks.design_effects() if kind == "hac" else 1.0
-                noise = jackknife.corrected(*given, least)
+                noise, scatter = jackknife.corrected(*given, least)
             else:
-                noise = jackknife.plain(*given)
-        return debiased_estimates(kind, values, debiased, noise, df)
+                noise, scatter = jackknife.plain(*given)
+        return debiased_estimates(kind, values, debiased, noise, df)._replace(scatter=scatter)
 
     def _called_for(self, checks: NoiseChecks) -> str:
         if self.groups:

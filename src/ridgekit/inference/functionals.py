@@ -68,6 +68,13 @@ class Functionals(NamedTuple):
         coordinates = np.vstack([_with_intercept(spectrum, at_zero @ basis), slopes])
         return cls(coordinates, np.append(_outside(spectrum, at_zero), outside))
 
+    @classmethod
+    def of_rows(cls, spectrum: Spectrum, rows: Array, intercepts: Array) -> Functionals:
+        """Weights on the coefficients, (j, p), and on the mean of the target, (j,)."""
+        coordinates = _with_intercept(spectrum, rows @ spectrum.whitened)
+        coordinates[:, : spectrum.intercepts] *= intercepts[:, None]
+        return cls(coordinates, _outside(spectrum, rows))
+
 
 def _with_intercept(spectrum: Spectrum, coordinates: Array) -> Array:
     first = np.full((len(coordinates), spectrum.intercepts), spectrum.centre.weight**-0.5)
@@ -85,6 +92,14 @@ def unreached(spectrum: Spectrum, reduced: Array) -> Array:
     least = np.abs(reduced).min(axis=1, initial=np.inf, where=reduced != 0)
     rest[np.abs(rest) < 1e-10 * least[:, None]] = 0
     return rest
+
+
+def posterior_root(spectrum: Spectrum, alpha: float, columns: Array) -> Array:
+    """Return B, with σ²BB' these coefficients' covariance. It begins with `whitened`'s columns."""
+    share = spectrum.factors(np.array([alpha]))[spectrum.intercepts :, 0]
+    rows = np.equal.outer(columns, np.arange(len(spectrum.scale))).astype(np.float64)
+    outside = unreached(spectrum, spectrum.reduce(rows)) / np.sqrt(alpha)
+    return np.hstack([spectrum.whitened[columns] * np.sqrt(share), outside])
 
 
 def _outside(spectrum: Spectrum, centred: Array) -> Array:

@@ -64,7 +64,9 @@ class RidgePath:
     The path refers to X and y without copying them, and refuses to read them once they change.
     """
 
-    def __init__(self, solver: AutoSolver, one_target: bool) -> None:
+    def __init__(self, solver: AutoSolver, one_target: bool, offset: Array = None) -> None:
+        # The solver's targets are less X @ offset, the coefficients that it shrinks toward.
+        self._offset = offset
         self._solver, self._data, self._one_target = solver, solver.data, one_target
         with self._data.threads():
             self._spectrum = solver.spectrum(0.0, Wanted.PATH)
@@ -106,7 +108,8 @@ class RidgePath:
 
     def coef(self, alpha: Any) -> Array:
         """Return the coefficients in the original units, with shape (p,) or (k, p)."""
-        return self._shaped(alpha, self._coef(_alphas(alpha)).swapaxes(1, 2), targets=1)
+        coef = self._coef(_alphas(alpha)).swapaxes(1, 2)
+        return self._shaped(alpha, coef if self._offset is None else coef + self._offset, targets=1)
 
     def intercept(self, alpha: Any) -> Array:
         """Return the intercept: a number, or one per target."""
@@ -116,7 +119,10 @@ class RidgePath:
     def predict(self, X: Any, alpha: Any) -> Array:
         """Return predictions for the rows of X, with shape (n,) or (n, k)."""
         X = validation.as_matrix(host(X))
-        return self._shaped(alpha, self._predict(X, self._coef(_alphas(alpha))), targets=2)
+        fitted = self._predict(X, self._coef(_alphas(alpha)))
+        if self._offset is not None:
+            fitted += predict(X, self._offset[:, None], 0.0)
+        return self._shaped(alpha, fitted, targets=2)
 
     def shrinkage(self, alpha: Any) -> Array:
         """Return d²/(d² + alpha), the share of each direction that is kept, with shape (r,)."""
@@ -223,6 +229,7 @@ class RidgePath:
         given is taken from the REML fit, and the result is marked `estimated`.
         """
         coef = validation.as_shaped(true_coef, "true_coef", (self._data.k, self._data.p))
+        coef = coef if coef is None or self._offset is None else coef - self._offset
         whole = along_path(self._directed, _alphas(alpha), coef, self._noise(noise_variance))
         names = ("bias", "bias_squared", "variance", "mse")
         parts = {name: self._shaped(alpha, getattr(whole, name), targets=1) for name in names}

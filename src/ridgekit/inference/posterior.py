@@ -36,6 +36,8 @@ class Estimates(NamedTuple):
         centre: The estimates that the errors describe.
         df: The degrees of freedom of their t ratios.
         width: What intervals and p-values use, if that is not `std_error`.
+        scatter: The noise's covariance in the whitened coordinates, over that of independent and
+            equal noise, if the errors measured it and it is small enough to keep.
     """
 
     kind: str
@@ -43,6 +45,7 @@ class Estimates(NamedTuple):
     std_error: Array
     df: float
     width: Array | None = None
+    scatter: Array | None = None
 
     def columns(self, level: float) -> dict[str, Array]:
         width = self.std_error if self.width is None else self.width

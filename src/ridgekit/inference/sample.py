@@ -1,5 +1,6 @@
 """The rows on which a fit's noise is judged, and what their order says."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -23,6 +24,8 @@ _STRONG, _STANDARD_ERRORS = 0.4, 3.5
 _SORTED, _STRETCH = 0.7, 8
 # The least standard error allowed for: taking out the target leaves a little, even in large data.
 _LEFT_OVER = 0.05
+# Beside the target, smaller residuals are rounding errors.
+_ROUNDING = 1e-13
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,25 +58,32 @@ class Sample:
 
     def autocorrelation(self, spectrum: Spectrum, alphas: Array) -> Array:
         """Return the lag-one autocorrelation of each target's weighted residuals."""
-        rows, positions = self.rows, self.positions
         if spectrum.is_saturated:
             # The residuals of an interpolating fit vanish, but keep their direction.
-            U = Whitening(spectrum)(rows, positions)[:, spectrum.free :]
+            U = Whitening(spectrum)(self.rows, self.positions)[:, spectrum.free :]
             return lag_one(U @ (relative_removed(spectrum.d, alphas) * spectrum.z))
-        coef = spectrum.coef(alphas)
-        fitted = predict(rows.stored(positions), coef, spectrum.centre.intercept(coef), check=False)
-        e = (rows.y(positions) - fitted) * rows.root_weights(positions)[:, None]
-        # The residuals of an exact fit are rounding errors.
-        return lag_one(e) * ((spectrum.rss > 0) | (not spectrum.residual_df))
+        coef, is_noisy = spectrum.coef(alphas), (spectrum.rss > 0) | (not spectrum.residual_df)
+        return self.residual_lag(coef, spectrum.centre.intercept(coef)) * is_noisy
 
-    def is_series(self, spectrum: Spectrum, j: int, alpha: float, autocorrelation: float) -> bool:
+    def residual_lag(self, coef: Array, intercept: Array) -> Array:
+        """The same, from a fit that does not interpolate."""
+        rows, positions = self.rows, self.positions
+        y = rows.y(positions)
+        e = y - predict(rows.stored(positions), coef, intercept, check=False)
+        # The residuals of an exact fit are rounding errors.
+        is_real = np.abs(e).max(axis=0) > _ROUNDING * np.abs(y).max(axis=0)
+        return lag_one(e * rows.root_weights(positions)[:, None]) * is_real
+
+    def is_series(
+        self, spectrum: Callable[[], Spectrum], j: int, alpha: float, autocorrelation: float
+    ) -> bool:
         """Tell whether target j's rows depend so strongly on their neighbours as to mislead."""
         strong = max(_STRONG, _STANDARD_ERRORS / len(self.places) ** 0.5)
         is_near = autocorrelation < -strong or strong / 4 < autocorrelation <= strong
-        if is_near and not (spectrum.is_estimate or spectrum.is_saturated):
+        if is_near and not ((whole := spectrum()).is_estimate or whole.is_saturated):
             # Smooth columns, and levels that neighbours share, lower it by themselves.
             one = slice(j, j + 1)
-            rows = self.targets(one).whitened(spectrum.targets(one))
+            rows = self.targets(one).whitened(whole.targets(one))
             autocorrelation -= expected_lag_one(rows, alpha)
         return bool(abs(autocorrelation) > strong)
 

@@ -48,6 +48,16 @@ def robust(data: Data, spectrum: Spectrum, alpha: float, weights: Array) -> Arra
     return _pass(data, spectrum, squares, operator.add)
 
 
+def robust_scatter(data: Data, spectrum: Spectrum, alpha: float) -> Array:
+    """Return the matrix whose quadratic form in the weights is HC2."""
+
+    def products(rows: Rows, part: slice, block: Whitened) -> Array:
+        scores = block.Z * block.standardised(alpha)[:, None]
+        return scores.T @ scores
+
+    return _pass(data, spectrum, products, operator.add)
+
+
 def newey_west(data: Data, spectrum: Spectrum, alpha: float, weights: Array, lags: int) -> Array:
     """Return Newey and West's variance: Bartlett's weights, and no small-sample factor."""
     influence = Whitening(spectrum, weights)

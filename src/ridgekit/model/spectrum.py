@@ -217,6 +217,11 @@ class Spectrum:
         return namespace(self.z).concat([self.reduction.z, self.z]) if self.reduction else self.z
 
     @property
+    def total_ss(self) -> Array:
+        """Each target's centred sum of squares, (k,)."""
+        return self.rss + namespace(self.z).sum(self.all_z**2, axis=0)
+
+    @property
     def intercepts(self) -> int:
         """1 if the whitened coordinates begin with the intercept's, and otherwise 0."""
         return self.free - (self.reduction.free.shape[1] if self.reduction else 0)

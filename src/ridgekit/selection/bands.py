@@ -14,6 +14,7 @@ from ridgekit.selection.search import Bracket, Minimum, best_on_grid
 from ridgekit.selection.tuning import Tuning, without_leak
 from ridgekit.solvers.banded import Banded
 from ridgekit.solvers.chooser import AutoSolver
+from ridgekit.solvers.likelihood.chooser import likelihood_of
 from ridgekit.solvers.target_blocks import in_blocks
 
 # REML is optimised exactly for this many targets, at a search each. More share candidates.
@@ -59,8 +60,9 @@ def tune_bands(problem: Problem, bands: Array, tuning: Tuning, count: int, rng: 
 
 def _by_reml(banded: Banded, judge: Banded) -> BandFit:
     """Fit `banded` at the penalties that are best for `judge`, which is usually the same."""
-    alphas, losses = band_reml.optimise(judge)
-    k = len(losses)
+    likelihood, k = likelihood_of(judge), banded.problem.data.k
+    optima = [band_reml.optimise(likelihood, j, keep_one=True) for j in range(k)]
+    alphas, losses, _ = map(np.array, zip(*optima, strict=True))
     solution = banded.solve(np.minimum(alphas, _OUT * banded.traces), np.arange(k), np.ones(k))
     stays = np.ones((banded.problem.data.p, k))
     for term, own in zip(banded.terms, alphas.T, strict=True):

@@ -1,9 +1,11 @@
 """From parsed columns to a design matrix."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,19 +19,113 @@ from ridgekit.tables.survey import cell_at
 from ridgekit.tables.table import Batch
 
 MISSING_LABEL = "(missing)"
-_UNSEEN = -1
+UNSEEN = -1
 # Past this many columns, mostly indicators, the design is sparse.
 _LEAST_SPARSE = 600
 
 
+class Values(NamedTuple):
+    """A batch's predictors: numbers with NaN for a gap, or the positions of their levels."""
+
+    columns: dict[str, Array]
+    batch: Any
+
+
+class Writer:
+    """Gathers a design's entries. A dense design is written to `out`, which must be zero."""
+
+    def __init__(self, n: int, width: int, is_sparse: bool, out: Array | None) -> None:
+        self.shape, self.entries = (n, width), list[tuple[Array, Array]]()
+        self.out = np.zeros((n, width), order="F") if out is None and not is_sparse else out
+
+    def put(self, places: Array, values: Array) -> None:
+        """Give each row one value: in the same column, or each in its own."""
+        if self.out is None:
+            self.entries.append((places, values))
+        else:
+            self.out[np.arange(len(self.out)) if np.ndim(places) else slice(None), places] = values
+
+    def put_number(self, start: int, values: Array, mean: float, marks_gaps: bool) -> None:
+        gaps = np.isnan(values)
+        self.put(start, np.where(gaps, mean, values) if gaps.any() else values)
+        if marks_gaps:
+            self.put(start + 1, gaps)
+
+    def put_levels(self, start: int, positions: Array, values: Array = 1.0) -> Array | None:
+        """Return what the rows of an unseen level would have had, if there are any."""
+        is_new = positions == UNSEEN
+        self.put(start + np.maximum(positions, 0), ~is_new * values)
+        return is_new * values if is_new.any() else None
+
+    def room(self, start: int, width: int) -> Array:
+        """Return whole columns for the caller to fill."""
+        if self.out is not None:
+            return self.out[:, start : start + width]
+        room = np.empty((self.shape[0], width), order="F")
+        self.entries += zip(range(start, start + width), room.T, strict=True)
+        return room
+
+    def design(self) -> Array:
+        if self.out is not None:
+            return self.out
+        from scipy import sparse
+
+        indices, data = (
+            np.column_stack([np.broadcast_to(part, self.shape[0]) for part in parts]).ravel()
+            for parts in zip(*self.entries, strict=True)
+        )
+        pointers = np.arange(self.shape[0] + 1) * len(self.entries)
+        return sparse.csr_array((data.astype(np.float64), indices, pointers), self.shape)
+
+
+class Block(ABC):
+    """Neighbouring columns of the design that are made together.
+
+    Attributes:
+        kind: A `Column`'s, or "slope" for a number times levels, or "curve".
+        has_missing: Whether a last column marks missing cells.
+        mean: What fills a missing number.
+        scale: What the penalty divides the columns by, if they are not standardised one by one.
+    """
+
+    name: str
+    kind: str
+    has_missing: bool = False
+    levels: tuple[str, ...] = ()
+    mean: float = 0.0
+    scale: float = 1.0
+
+    @property
+    def has_levels(self) -> bool:
+        return self.kind in ("category", "slope")
+
+    @property
+    def is_number(self) -> bool:
+        return self.kind not in ("category", "slope", "curve")
+
+    @property
+    def width(self) -> int:
+        return (len(self.levels) if self.has_levels else 1) + self.has_missing
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The predictors that it is made from."""
+        return (self.name,)
+
+    def names(self) -> list[str]:
+        return [self.name, f"{self.name} {MISSING_LABEL}"][: self.width]
+
+    @abstractmethod
+    def write(self, values: Values, writer: Writer, start: int) -> Array | None:
+        """Write the columns from `start` on, and return what `Writer.put_levels` does, if any."""
+
+
 @dataclass(frozen=True)
-class Column:
-    """One predictor of the table, and the columns of the design that it becomes.
+class Column(Block):
+    """One predictor of the table, and the columns of the design that it becomes as it stands.
 
     Attributes:
         kind: "number", "date", "boolean" or "category".
-        has_missing: Whether a last column marks missing cells.
-        mean: What fills a missing number.
         reading: "dmy", "mdy" or ",", if the cells showed that order of dates or decimal mark.
     """
 
@@ -41,16 +137,19 @@ class Column:
     reading: str | None = None
 
     @property
-    def width(self) -> int:
-        return (len(self.levels) if self.kind == "category" else 1) + self.has_missing
+    def labels(self) -> tuple[str, ...]:
+        return self.levels + (MISSING_LABEL,) * self.has_missing
 
-    def terms(self) -> list[str]:
-        if self.kind == "category":
-            return [
-                f"{self.name}={level}"
-                for level in self.levels + (MISSING_LABEL,) * self.has_missing
-            ]
-        return [self.name, f"{self.name} {MISSING_LABEL}"][: self.width]
+    def names(self) -> list[str]:
+        if self.has_levels:
+            return [f"{self.name}={label}" for label in self.labels]
+        return super().names()
+
+    def write(self, values: Values, writer: Writer, start: int) -> Array | None:
+        if self.has_levels:
+            return writer.put_levels(start, values.columns[self.name])
+        writer.put_number(start, values.columns[self.name], self.mean, self.has_missing)
+        return None
 
     @cached_property
     def _lookup(self) -> tuple[dict[str, int], dict[str, int]]:
@@ -62,10 +161,10 @@ class Column:
         """Return each cell's level. Case and leading zeros matter only where levels differ so."""
         exact, folded = self._lookup
         known = [
-            exact[label] if label in exact else folded.get(_loosely(label), _UNSEEN)
+            exact[label] if label in exact else folded.get(_loosely(label), UNSEEN)
             for label in text.labels()
         ]
-        missing = len(self.levels) if self.has_missing else _UNSEEN
+        missing = len(self.levels) if self.has_missing else UNSEEN
         return text.spread(np.array(known, dtype=np.intp), missing)
 
 
@@ -78,23 +177,30 @@ class Encoded(NamedTuple):
     """A design matrix, and what the model has not met.
 
     Attributes:
-        unseen: For each category with new levels, which rows have one.
+        unseen: By the place of each block with new levels, what multiplies them in each row.
         surprises: Counts of cells, by column and new label. A new gap has the label None.
     """
 
     X: Array
-    unseen: dict[str, Array]
+    unseen: dict[int, Array]
     surprises: Counter[tuple[str, str | None]]
 
 
 @dataclass(frozen=True)
 class Encoder:
+    """The predictors, and the blocks that a formula makes of them, if they are not themselves."""
+
     columns: tuple[Column, ...]
+    derived: tuple[Block, ...] = ()
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return self.derived or self.columns
 
     @cached_property
     def starts(self) -> list[int]:
-        """Where each predictor's columns begin, and lastly their total number."""
-        return [0, *np.cumsum([column.width for column in self.columns]).tolist()]
+        """Where each block's columns begin, and lastly their total number."""
+        return [0, *np.cumsum([block.width for block in self.blocks]).tolist()]
 
     @property
     def width(self) -> int:
@@ -103,73 +209,78 @@ class Encoder:
     @cached_property
     def is_plain(self) -> bool:
         """Whether encoding leaves complete numeric columns as they are."""
-        return all(column.kind != "category" and not column.has_missing for column in self.columns)
+        return not (self.derived or any(c.has_levels or c.has_missing for c in self.columns))
+
+    @cached_property
+    def entries(self) -> int:
+        """About how many entries of a row are not zero."""
+        return sum(block.width if block.kind == "curve" else 1 for block in self.blocks)
 
     @property
     def is_sparse(self) -> bool:
-        return self.width > max(_LEAST_SPARSE, 10 * len(self.columns))
+        return self.width > max(_LEAST_SPARSE, 10 * self.entries)
 
     @cached_property
-    def terms(self) -> list[str]:
+    def names(self) -> list[str]:
         """A distinct name for each column of the design."""
-        names: dict[str, None] = {}
-        for term in (term for column in self.columns for term in column.terms()):
-            while term in names:
-                term += "'"
-            names[term] = None
-        return list(names)
+        return distinct(name for block in self.blocks for name in block.names())
 
-    def spans(self) -> dict[str, slice]:
-        return {
-            c.name: slice(s, s + c.width) for c, s in zip(self.columns, self.starts, strict=False)
-        }
+    def spans(self) -> Iterator[tuple[Block, slice]]:
+        return zip(self.blocks, map(slice, self.starts, self.starts[1:], strict=False), strict=True)
+
+    def by_column(self, of_block: Callable[[Block], Any]) -> Array:
+        return np.repeat(list(map(of_block, self.blocks)), np.diff(self.starts))
 
     def penalty(self, unpenalized: list[str], standardize: bool) -> Penalty:
         """The 0/1 columns of levels and gaps are not standardised, and a number's gap is shrunk."""
-        is_number, is_free = np.zeros((2, self.width), dtype=bool)
-        for column, span in zip(self.columns, self.spans().values(), strict=True):
-            values = span if column.kind == "category" else span.start
-            is_number[values] = column.kind != "category"
-            is_free[values] = column.name in unpenalized
-        return Penalty.of_columns(np.ones(self.width), is_number & standardize, is_free)
+        (is_number, is_free), scale = np.zeros((2, self.width), dtype=bool), np.ones(self.width)
+        free = set(unpenalized)
+        for block, span in self.spans():
+            if block.is_number:
+                is_number[span.start], is_free[span.start] = True, block.name in free
+            else:
+                scale[span], is_free[span] = block.scale if standardize else 1.0, block.name in free
+        return Penalty.of_columns(scale, is_number & standardize, is_free)
+
+    def read(self, batch: Batch, readings: dict[str, str]) -> Values:
+        columns = {}
+        for column in self.columns:
+            if isinstance(text := batch.cells[name := column.name], Text) and column.has_levels:
+                columns[name] = column.positions(text)
+            else:
+                columns[name] = numbers_of(batch, name, readings[name])
+        return Values(columns, batch)
 
     def encode(self, batch: Batch, readings: dict[str, str], out: Array | None = None) -> Encoded:
         """Encode a batch. A dense design is written to `out`, if given, which must be zero."""
-        result = Encoded(None, {}, Counter())
-        # Each entry gives one value and its column in every row.
-        entries: list[tuple[Array, Array]] = []
-        for column, start in zip(self.columns, self.starts, strict=False):
-            if isinstance(text := batch.cells[column.name], Text) and column.kind == "category":
-                positions = column.positions(text)
-                if (new := positions == _UNSEEN).any():
+        values, unseen = self.read(batch, readings), {}
+        writer = Writer(len(batch), self.width, self.is_sparse, out)
+        for place, (block, start) in enumerate(zip(self.blocks, self.starts, strict=False)):
+            if (new := block.write(values, writer, start)) is not None:
+                unseen[place] = new
+        return Encoded(writer.design(), unseen, self._surprises(values))
+
+    def _surprises(self, values: Values) -> Counter[tuple[str, str | None]]:
+        found = Counter[tuple[str, str | None]]()
+        for column in self.columns:
+            own, text = values.columns[column.name], values.batch.cells[column.name]
+            if isinstance(text, Text) and column.has_levels:
+                if (codes := text.codes[own == UNSEEN]).size:
                     labels = [*text.labels(), MISSING_LABEL]
-                    result.unseen[column.name] = new
-                    result.surprises.update((column.name, labels[code]) for code in text.codes[new])
-                entries.append((start + np.maximum(positions, 0), ~new))
-                continue
-            values = numbers_of(batch, column.name, readings[column.name])
-            gaps = np.isnan(values)
-            entries.append((start, np.where(gaps, column.mean, values) if gaps.any() else values))
-            if column.has_missing:
-                entries.append((start + 1, gaps))
-            elif gaps.any():
-                result.surprises[column.name, None] += int(gaps.sum())
-        return result._replace(X=self._assemble(entries, len(batch), out))
+                    found.update((column.name, labels[code]) for code in codes)
+            elif not column.has_missing and (gaps := np.count_nonzero(np.isnan(own))):
+                found[column.name, None] = int(gaps)
+        return found
 
-    def _assemble(self, entries: list[tuple[Array, Array]], n: int, out: Array | None) -> Array:
-        if self.is_sparse:
-            from scipy import sparse
 
-            indices, data = (
-                np.column_stack([np.broadcast_to(part, n) for part in parts]).ravel()
-                for parts in zip(*entries, strict=True)
-            )
-            pointers = np.arange(n + 1) * len(entries)
-            return sparse.csr_array((data.astype(np.float64), indices, pointers), (n, self.width))
-        X = np.zeros((n, self.width), order="F") if out is None else out
-        for places, values in entries:
-            X[np.arange(n) if np.ndim(places) else slice(None), places] = values
-        return X
+def distinct(names: Iterable[str]) -> list[str]:
+    """Add primes to any name that repeats an earlier one."""
+    found: dict[str, None] = {}
+    for name in names:
+        while name in found:
+            name += "'"
+        found[name] = None
+    return list(found)
 
 
 def numbers_of(batch: Batch, name: str, reading: str) -> Array:

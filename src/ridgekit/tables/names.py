@@ -4,6 +4,7 @@ import difflib
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
+from numbers import Integral
 
 from ridgekit.tables.options import option
 
@@ -18,7 +19,7 @@ def key(name: object) -> str:
     return tidy(name).casefold()
 
 
-def not_found(name: str, names: Sequence[str], where: str) -> ValueError:
+def not_found(name: str, names: Sequence[str], where: str, noun: str = "column") -> ValueError:
     by_key = {key(other): other for other in names if other}
     if "," in name and all(key(part) in by_key for part in name.split(",")):
         hint = "For several columns, repeat the option, or in Python pass a list."
@@ -28,22 +29,26 @@ def not_found(name: str, names: Sequence[str], where: str) -> ValueError:
         hint = "It has no columns at all."
     else:
         shown = ", ".join(repr(other[:40]) for other in names[:12])
-        hint = f"Its columns are {shown}{', ...' if len(names) > 12 else '.'}"
-    return ValueError(f"{where} has no column {name!r}. {hint}")
+        hint = f"Its {noun}s are {shown}{', ...' if len(names) > 12 else '.'}"
+    return ValueError(f"{where} has no {noun} {name!r}. {hint}")
 
 
 class Header:
     """Column names. Spaces around a name, its accents' form and its case do not matter."""
 
     def __init__(
-        self, cells: Sequence[object], where: str, limit: int | None = MOST_COLUMNS
+        self,
+        cells: Sequence[object],
+        where: str,
+        limit: int | None = MOST_COLUMNS,
+        noun: str = "column",
     ) -> None:
         if limit and len(cells) > limit:
             raise ValueError(
                 f"{where} has {len(cells):,} columns, past the limit of {limit:,} for a "
                 "table. Pass the data as an array."
             )
-        self.where = where
+        self.where, self.noun = where, noun
         self.names = [tidy(cell) or f"Unnamed: {place}" for place, cell in enumerate(cells)]
         self._places: dict[str, list[int]] = defaultdict(list)
         for place, name in enumerate(self.names):
@@ -55,7 +60,7 @@ class Header:
     def places(self, name: object) -> list[int]:
         """Return the places of the columns so named. An exact match beats another case."""
         if name not in self:
-            raise not_found(tidy(name), self.names, self.where)
+            raise not_found(tidy(name), self.names, self.where, self.noun)
         places = self._places[key(name)]
         return [place for place in places if self.names[place] == tidy(name)] or places
 
@@ -71,3 +76,7 @@ class Header:
 
     def spelling(self, name: object) -> str:
         return self.names[self.place(name)]
+
+    def numbered(self, name: object) -> object:
+        """Return the name of an array's column, if `name` is its number."""
+        return f"x{name}" if isinstance(name, Integral) and name not in self else name

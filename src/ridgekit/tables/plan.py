@@ -1,7 +1,8 @@
 """Learning from a table how to encode it, and saying what was done."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from ridgekit.backend.arrays import Array
 from ridgekit.tables import kinds
-from ridgekit.tables.encoding import Column, Encoder, groups_of, numbers_of, weights_of
+from ridgekit.tables.encoding import Column, Encoder, Values, groups_of, numbers_of, weights_of
 from ridgekit.tables.levels import Census
 from ridgekit.tables.options import ReadOptions, option
 from ridgekit.tables.readings import KINDS
@@ -35,7 +36,9 @@ class Piece(NamedTuple):
 class Plan:
     """How to turn a table's batches into numbers, and notes on what that does.
 
-    `has_gaps` tells whether a target is missing in a row that another target uses.
+    Attributes:
+        has_gaps: Whether a target is missing in a row that another target uses.
+        transforms: What a formula does to each target.
     """
 
     roles: Roles
@@ -44,15 +47,22 @@ class Plan:
     rows: int
     notes: list[str]
     has_gaps: bool
+    transforms: tuple[Callable[[Values], Array], ...] = ()
 
     def piece(self, batch: Batch, out: Array | None = None) -> Piece:
         roles, readings = self.roles, self.readings
+        given = Values({n: numbers_of(batch, n, readings[n]) for n in roles.targets}, batch)
+        targets = [transform(given) for transform in self.transforms] or given.columns.values()
         return Piece(
             self.encoder.encode(batch, readings, out).X,
-            np.column_stack([numbers_of(batch, name, readings[name]) for name in roles.targets]),
-            weights_of(batch, roles.weights, readings[roles.weights]) if roles.weights else None,
+            np.column_stack(list(targets)),
+            self.weights(batch),
             groups_of(batch, roles.groups) if roles.groups else None,
         )
+
+    def weights(self, batch: Batch) -> Array | None:
+        name = self.roles.weights
+        return weights_of(batch, name, self.readings[name]) if name else None
 
 
 def survey_of(table: Table) -> Survey:
@@ -97,8 +107,25 @@ def learn(table: Table, roles: Roles, named: set[str]) -> Plan:
         if name not in dropped
     ]
     notes += _describe(columns, dropped, survey)
-    has_gaps = any(survey.profiles[name].filled < survey.rows for name in roles.targets)
-    return Plan(roles, _encoder(columns, notes), readings, survey.rows, notes, has_gaps)
+    if not columns:
+        raise ValueError(" ".join(["The table has no predictor to fit.", *notes]))
+    encoder = within_limit(Encoder(tuple(columns)))
+    return Plan(roles, encoder, readings, survey.rows, notes, _has_gaps(survey, roles))
+
+
+def relearn(table: Table, plan: Plan) -> Plan:
+    """Keep what each column is, and learn its levels and its mean from these rows alone."""
+    survey, options, columns = survey_of(table), table.selection.options, plan.encoder.columns
+    found = {column.name: column.kind for column in columns}
+    census = _census(table, survey, found, plan.readings, plan.roles.weights)
+    encoder = Encoder(
+        tuple(_column(c.name, c.kind, survey, census, None, options) for c in columns)
+    )
+    return replace(plan, encoder=encoder, rows=survey.rows, has_gaps=_has_gaps(survey, plan.roles))
+
+
+def _has_gaps(survey: Survey, roles: Roles) -> bool:
+    return any(survey.profiles[name].filled < survey.rows for name in roles.targets)
 
 
 def _census(
@@ -145,19 +172,17 @@ def _column(
         kind,
         has_missing,
         (),
-        total / weight,
+        total / (weight or 1.0),
         None if reading in (".", "boolean") else reading,
     )
 
 
-def _encoder(columns: list[Column], notes: list[str]) -> Encoder:
-    encoder = Encoder(tuple(columns))
-    if not columns:
-        raise ValueError(" ".join(["The table has no predictor to fit.", *notes]))
+def within_limit(encoder: Encoder) -> Encoder:
     if encoder.width > MOST_TERMS:
+        widest = max(encoder.blocks, key=lambda block: block.width).name
         raise ValueError(
             f"The table makes {encoder.width:,} columns, past the limit of {MOST_TERMS:,}. Leave "
-            f"out a category with {option('ignore', max(columns, key=lambda c: c.width).name)}."
+            f"out a term, such as {widest!r}, or a category with {option('ignore', 'NAME')}."
         )
     return encoder
 

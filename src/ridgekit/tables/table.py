@@ -48,6 +48,13 @@ class Batch:
     def place(self, row: int) -> str:
         return self.template.format(self.numbers[row])
 
+    def repeated(self, counts: Array) -> Batch:
+        """Keep each row as often as `counts` says, which has an entry for all the table's rows."""
+        rows = np.repeat(np.arange(len(self)), counts[self.start : self.start + len(self)])
+        cells = {name: column.take(rows) for name, column in self.cells.items()}
+        start, used = int(counts[: self.start].sum()), np.ones(len(rows), dtype=bool)
+        return replace(self, cells=cells, start=start, numbers=self.numbers[rows], used=used)
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -170,3 +177,18 @@ class Table:
             isinstance(batch.cells[name], Numbers) for batch in self._kept or () for name in names
         ):
             self._kept = None
+
+
+class Subset(Table):
+    """A table's rows, each as often as `counts` says."""
+
+    def __init__(self, whole: Table, counts: Array) -> None:
+        super().__init__(whole.sheets, whole.selection)
+        self.whole, self.counts, self.is_remote = whole, counts, whole.is_remote
+
+    def __iter__(self) -> Generator[Batch]:
+        return (batch.repeated(self.counts) for batch in self.whole)
+
+    def map_reduce[T](self, summarise: Callable[[Batch], T], merge: Callable[[T, T], T]) -> T:
+        counts = self.counts
+        return self.whole.map_reduce(lambda batch: summarise(batch.repeated(counts)), merge)

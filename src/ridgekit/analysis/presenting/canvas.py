@@ -1,6 +1,6 @@
 """What the plots share: their subject, colours, labels and marks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +10,9 @@ from ridgekit.analysis.choosing import choose
 from ridgekit.analysis.findings import Findings, Target
 from ridgekit.analysis.inputs import Inputs, array_names
 from ridgekit.analysis.parts import Part
-from ridgekit.analysis.presenting.summary import largest_effects, printable, shortened
+from ridgekit.analysis.presenting.summary import largest_effects
+from ridgekit.analysis.presenting.text import printable, shortened
+from ridgekit.analysis.request import Request
 from ridgekit.analysis.response import Response
 from ridgekit.backend import validation
 from ridgekit.backend.arrays import Array
@@ -20,10 +22,17 @@ from ridgekit.inference.sample import Sample
 from ridgekit.model.spectrum import Spectrum
 from ridgekit.tables.encoding import Column, Encoder
 from ridgekit.tables.names import Header
-from ridgekit.tables.options import ReadOptions
+from ridgekit.terms.blocks import Factor
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+# Okabe and Ito's palette, which people with any common colour blindness can tell apart.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+BLUE, ORANGE = COLOURS[:2]
+GREY = "#999999"
+# More would add little to the picture, and much to the file.
+_MOST_POINTS = 20_000
 
 
 @dataclass(frozen=True)
@@ -45,8 +54,8 @@ class Subject:
         given = None if alpha is None else [float(validation.as_alphas(alpha))]
         is_sorted = isinstance(source, Findings) and source.training[0].is_sorted
         each = ((part, given and given * len(part.targets)) for part in inputs.parts)
-        chosen = [choose(inputs, *pair, criterion, None, is_sorted) for pair in each]
-        fit = analyse(inputs, chosen, ReadOptions(), is_sorted, standardize=False)
+        chosen = [choose(inputs, *pair, Request(criterion=criterion), is_sorted) for pair in each]
+        fit = analyse(inputs, inputs.parts, chosen, is_sorted)
         return cls(fit, _place(target, fit.targets, "target"))
 
     def trained(self, purpose: str) -> Target:
@@ -70,10 +79,15 @@ class Subject:
         """Return penalties that span the part of the path that moves, and the chosen one."""
         d = self.spectrum.d
         ends = [d[-1] ** 2 / 30, d[0] ** 2 * 100]
+        if len(set(self.response.alphas) - {0}) > 1 and 0 < self.alpha < np.inf:
+            # A term that is all but out has directions far below the others'.
+            ends[0] = max(ends[0], self.alpha / 1e4)
         ends += [self.alpha / 10, self.alpha * 10] * (0 < self.alpha < np.inf)
         return np.geomspace(min(ends), max(ends), 150)
 
     def pair(self, columns: Any) -> list[int]:
+        if self.response.prior is not None or self.response.at_bound:
+            raise Undefined("The geometry is not drawn for a fit with a prior, or at its bounds.")
         if self.spectrum.reduction is not None or not self.spectrum.z.any():
             raise Undefined(
                 "The geometry is drawn only when every column is penalised and the target varies."
@@ -88,14 +102,14 @@ class Subject:
 
 def _inputs(source: Findings | RidgePath) -> Inputs:
     if isinstance(source, Findings):
-        unit = source.trained("Plotting at another alpha")[0].training.unit
-        parts = [training.part for training in source.training]
-        return Inputs(parts, source.encoder, source.targets, source.rows, [], [], unit)
+        source.trained("Plotting at another alpha")
+        assert source.inputs is not None
+        return replace(source.inputs, parts=[training.part for training in source.training])
     data = (solver := source.solver).data
     encoder = Encoder(tuple(Column(name, "number") for name in array_names(data.p)))
     names = ["y"] if data.k == 1 else [f"y{j}" for j in range(data.k)]
     part = Part(solver, np.arange(data.k), Sample.of(data))
-    return Inputs([part], encoder, names, data.n, [], [])
+    return Inputs([part], encoder, list(map(Factor, names)), data)
 
 
 def _place(wanted: Any, names: list[str], what: str) -> int:
@@ -115,6 +129,13 @@ def axes(ax: Axes | None, height: float = 4.2) -> Axes:
         _, ax = pyplot.subplots(figsize=(7.2, height), layout="constrained")
     ax.spines[["top", "right"]].set_visible(False)
     return ax
+
+
+def scatter(ax: Axes, x: Array, y: Array) -> None:
+    some = slice(None, None, -(-len(y) // _MOST_POINTS))
+    opacity, is_many = 0.8 if len(y) < 500 else 0.3, len(y) > 2000
+    ax.scatter(x[some], y[some], 10, BLUE, alpha=opacity, linewidths=0, rasterized=is_many)
+    ax.locator_params(axis="x", nbins=5)
 
 
 def label(name: str, most: int) -> str:

@@ -11,18 +11,26 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
+from ridgekit.analysis.answers import Answers
 from ridgekit.analysis.findings import Findings
 from ridgekit.analysis.prediction import Predictor
 from ridgekit.analysis.presenting.files import write_all
+from ridgekit.analysis.presenting.text import aligned, grid, printable
+from ridgekit.analysis.validation import MODELS, Scores
+from ridgekit.backend.arrays import Array
 from ridgekit.tables import matching
 
 # A spreadsheet would run a cell that begins so, unless it is only a number.
 _FORMULA = re.compile(r"(?![-+][\d.,]+([eE][-+]?\d+)?\Z)([\t\r]|\s*[-=+@])")
 
 
-def as_json(fit: Findings, errors: str | None, level: float, lags: int | None) -> str:
+def as_json(
+    fit: Findings, errors: str | None, level: float, lags: int | None, scores: Scores | None
+) -> str:
     """With several targets, each figure becomes an object with one entry per target."""
     figures = [_figures(fit, j, errors, level, lags) for j in range(len(fit.responses))]
+    for own, columns in zip(figures, scores or (), strict=False):
+        own["validation"] = _by_row(MODELS, columns)
     result = figures[0]
     if len(figures) > 1:
         result = {
@@ -44,7 +52,7 @@ def _figures(
 ) -> dict[str, Any]:
     response, columns = fit.responses[j], fit.columns(j, errors, level, lags)
     columns = {"coef": columns.pop("estimate"), **columns}
-    scalars = {"alpha": response.choice.alpha, "intercept": response.intercept}
+    scalars = {"alpha": fit.lead_alpha(response), "intercept": response.intercept}
     scalars |= {
         name: getattr(response.quality, name) for name in ("df", "noise_variance", "r_squared")
     }
@@ -52,10 +60,26 @@ def _figures(
     scalars["cv_r_squared"] = math.nan if score is None else score
     scalars["target_rows"] = response.quality.rows
     by_name = {
-        name: dict(zip(fit.encoder.terms, map(_finite, values[1:].tolist()), strict=True))
+        name: dict(zip(fit.encoder.names, map(_finite, values[1:].tolist()), strict=True))
         for name, values in columns.items()
     }
+    answers = Answers(fit, j)
+    by_name["terms"] = _by_row(fit.layout.names, answers.terms())
+    by_name["importance"] = {name: _finite(share) for name, share in answers.importance().items()}
     return {name: _finite(value) for name, value in scalars.items()} | by_name
+
+
+def _by_row(names: Iterable[str], columns: dict[str, Array]) -> dict[str, Any]:
+    return {
+        name: {key: _finite(values[place].item()) for key, values in columns.items()}
+        for place, name in enumerate(names)
+    }
+
+
+def scores_text(fit: Findings, scores: Scores) -> str:
+    tables = (aligned(grid("model", MODELS, columns)) for columns in scores)
+    titles = (f"Held-out errors of {printable(name)}" for name in fit.targets)
+    return "".join("\n".join(["\n", a, "", *b]) for a, b in zip(titles, tables, strict=True))
 
 
 def _finite(value: float) -> float | None:

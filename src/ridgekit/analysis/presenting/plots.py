@@ -8,7 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ridgekit.analysis.presenting.canvas import Subject, axes, label, legend, mark
+from ridgekit.analysis.presenting.canvas import (
+    BLUE,
+    COLOURS,
+    GREY,
+    ORANGE,
+    Subject,
+    axes,
+    label,
+    legend,
+    mark,
+    scatter,
+)
 from ridgekit.analysis.presenting.summary import METHODS, largest_effects
 from ridgekit.backend import validation
 from ridgekit.backend.arrays import Array
@@ -20,15 +31,9 @@ from ridgekit.selection.tuning import scores
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# Okabe and Ito's palette, which people with any common colour blindness can tell apart.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-BLUE, ORANGE = _COLOURS[:2]
-GREY = "#999999"
 _SCORES = {name: "mean squared error" for name, one in CRITERIA.items() if not one.is_logarithmic}
 _SCORES["cv"] = "1 − R²"
 _BESIDE: dict[str, Any] = {"loc": "center left", "bbox_to_anchor": (1, 0.5)}
-# More would add little to the picture, and much to the file.
-_MOST_POINTS = 20_000
 
 
 def trace(
@@ -47,11 +52,13 @@ def trace(
     if against == "df":
         alphas = np.concatenate([[0.0], alphas, [np.inf]])
         x, chosen = spectrum.df(alphas), subject.response.quality.df
-    effects = spectrum.coef_path(alphas)[:, :, 0] * subject.response.spread
+    effects = (
+        spectrum.coef_path(alphas)[:, :, 0] + subject.response.offset
+    ) * subject.response.spread
     order = np.argsort(-np.abs(effects[0]))
     if subject.alpha < np.inf:
         order = largest_effects(subject.fit, subject.j)
-    named, others = order[: len(_COLOURS)], order[len(_COLOURS) : 2000]
+    named, others = order[: len(COLOURS)], order[len(COLOURS) : 2000]
     if others.size:
         ax.plot(
             x, effects[:, others], color=GREY, linewidth=0.6, alpha=0.5 if len(others) > 20 else 1
@@ -59,7 +66,7 @@ def trace(
     styles = ["-", "--", "-."] * 3
     lines = [
         ax.plot(x, effects[:, i], color=c, linestyle=s)[0]
-        for i, c, s in zip(named, _COLOURS, styles, strict=False)
+        for i, c, s in zip(named, COLOURS, styles, strict=False)
     ]
     names = [label(subject.fit.feature_names[i], 26) for i in named]
     legend(ax, lines, names, **_BESIDE)
@@ -125,6 +132,7 @@ def bias_variance(
     subject = Subject.of(source, alpha, target)
     spectrum, alphas, ax = subject.spectrum, subject.alphas(), axes(ax)
     coef = validation.as_shaped(true_coef, "true_coef", (1, len(spectrum.scale)))
+    coef = coef if coef is None else coef - subject.response.offset
     if noise_variance is not None:
         noise_variance = validation.as_alphas(noise_variance, "noise_variance").reshape(1)
     result = along_path(spectrum, alphas, coef, noise_variance)
@@ -156,7 +164,8 @@ def coefficients(
     subject = Subject.of(source, alpha, target)
     fit = subject.fit
     columns = fit.columns(subject.j, errors, level, lags)
-    shown = largest_effects(fit, subject.j)[:max_terms]
+    width = len(order := largest_effects(fit, subject.j))
+    shown = order[:max_terms]
     effects = {name: v[1:][shown] * subject.response.spread[shown] for name, v in columns.items()}
     y, ax = -np.arange(len(shown)), axes(ax, height=max(1.4 + 0.22 * len(shown), 2.4))
     ax.axvline(0, color=GREY, linewidth=1)
@@ -170,9 +179,9 @@ def coefficients(
         ax.plot(effects["estimate"], y, "o", color=BLUE, markersize=4)
     ax.set_yticks(y, [label(fit.feature_names[i], 34) for i in shown], parse_math=False)
     ax.set_xlabel(
-        f"change in {label(subject.response.name, 30)} per standard deviation", parse_math=False
+        f"change in {label(subject.response.target.name, 30)} per standard deviation",
+        parse_math=False,
     )
-    width = fit.encoder.width
     title = "Effects" if len(shown) == width else f"The {len(shown)} largest of {width:,} effects"
     ax.set_title(title + f", with {100 * level:g}% intervals" * has_intervals)
     return ax
@@ -188,11 +197,8 @@ def residuals(
     y = columns["loo_residual"]
     x = columns["fitted"] + columns["residual"] - y
     top = np.argsort(-np.nan_to_num(columns["cooks_distance"]))[:3]
-    some = slice(None, None, -(-len(y) // _MOST_POINTS))
     ax.axhline(0, color=GREY, linewidth=1)
-    opacity, is_many = 0.8 if len(y) < 500 else 0.3, len(y) > 2000
-    ax.scatter(x[some], y[some], 10, BLUE, alpha=opacity, linewidths=0, rasterized=is_many)
-    ax.locator_params(axis="x", nbins=5)
+    scatter(ax, x, y)
     ax.scatter(x[top], y[top], s=24, color=ORANGE, marker="D")
     training = trained.training
     for row, name in zip(top, training.part.solver.problem.rows.names(top), strict=True):

@@ -13,16 +13,23 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from ridgekit import __version__
+from ridgekit.analysis.answers import Answers
 from ridgekit.analysis.findings import Findings
-from ridgekit.analysis.presenting import plots
+from ridgekit.analysis.presenting import effect_plots, plots
 from ridgekit.analysis.presenting.files import require_writable, writing
 from ridgekit.analysis.presenting.pages import render
-from ridgekit.analysis.presenting.summary import summarise
+from ridgekit.analysis.presenting.summary import largest_effects, summarise
 from ridgekit.exceptions import Undefined
 
 _EFFECTS = (
     "Each coefficient times its column's standard deviation. These are associations, not causes."
 )
+_SHARES = "The variance of each variable's whole contribution. Related variables share theirs."
+_OBSERVED = "Each row is predicted without it. Points on the line are predicted exactly."
+_PROFILE = "Neighbouring columns are alike, so read the shape of the curve and not single values."
+# More pictures of effects would take long to draw, and the rest matter less.
+_MOST_EFFECTS = 12
+_SMALL = (5.8, 3.7)
 _CAPTIONS: dict[Callable[..., Any], str] = {
     plots.selection: "The score of each penalty. The dotted line marks the one in use.",
     plots.trace: "A larger penalty draws the coefficients towards zero.",
@@ -42,18 +49,23 @@ def write_report(
 ) -> None:
     files = fit.files
     require_writable(file, files)
-    summary = summarise(fit, errors, level, None, lags)
+    summary = summarise(fit, errors, level, None, lags, folds=True)
     targets = []
     for j, section in enumerate(summary.sections):
-        height = max(1.4 + 0.22 * min(fit.encoder.width, 20), 2.4)
-        draw = partial(plots.coefficients, fit, target=j, errors=errors, level=level, lags=lags)
-        effects = _picture(draw, _EFFECTS, (8, height))
-        pictures = []
-        for plot, caption in _CAPTIONS.items():
-            # A saved or streamed model lacks what some plots need.
-            with suppress(Undefined):
-                pictures.append(_picture(partial(plot, fit, target=j), caption, (5.8, 3.7)))
-        targets.append((section, effects, pictures))
+        options: dict[str, Any] = {"target": j, "errors": errors, "level": level, "lags": lags}
+        leading = {effect_plots.importance: _SHARES, effect_plots.observed: _OBSERVED}
+        if (ordered := effect_plots.ordered_columns(fit, j)).size > 0.9 * len(fit.encoder.columns):
+            del leading[effect_plots.importance]
+        effects = (
+            [_picture(partial(effect_plots.profile, fit, **options), _PROFILE, (9, 3.7))]
+            if ordered.size
+            else []
+        )
+        if (count := len(largest_effects(fit, j))) > len(ordered):
+            size = 8, max(1.4 + 0.22 * min(count, 20), 2.4)
+            effects.append(_picture(partial(plots.coefficients, fit, **options), _EFFECTS, size))
+        pictures = _pictures(fit, j, leading), _effects(fit, j, level), effects
+        targets.append((section, *pictures, _pictures(fit, j, _CAPTIONS)))
     source = f" of {', '.join(path.name for path in files)}" * bool(files and fit.training)
     predictors, columns = len(fit.encoder.columns), fit.encoder.width
     used = f"Used {fit.rows:,} rows{source}. {predictors:,} predictors make {columns:,} columns."
@@ -62,6 +74,7 @@ def write_report(
         "report.html",
         title=title,
         names=fit.targets,
+        formula=fit.formula,
         reading=[used, *fit.notes],
         overview=summary.overview,
         targets=targets,
@@ -69,6 +82,33 @@ def write_report(
     )
     with writing(file, files) as stream:
         stream.write(page.encode())
+
+
+def _pictures(fit: Findings, j: int, captions: dict[Any, str]) -> list[Picture]:
+    pictures = []
+    for plot, caption in captions.items():
+        # A saved or streamed model lacks what some plots need.
+        with suppress(Undefined):
+            pictures.append(_picture(partial(plot, fit, target=j), caption, _SMALL))
+    return pictures
+
+
+def _effects(fit: Findings, j: int, level: float) -> list[Picture]:
+    """Draw the curves and the categories that matter most. Straight lines need no picture."""
+    blocks = [block for block in fit.encoder.blocks if not block.is_number]
+    with suppress(Undefined):
+        shares = Answers(fit, j).importance()
+        blocks.sort(key=lambda block: -min(shares[name] for name in block.variables))
+    pictures = []
+    for block in blocks[:_MOST_EFFECTS]:
+        draw = partial(effect_plots.effect, fit, block.name, level=level, target=j)
+        height = (
+            max(_SMALL[1], 1 + 0.13 * block.width)
+            if block.width <= effect_plots.MOST_NAMED
+            else _SMALL[1]
+        )
+        pictures.append(_picture(draw, f"The effect of {block.name}.", (_SMALL[0], height)))
+    return pictures
 
 
 def _picture(draw: Callable[..., Any], caption: str, size: tuple[float, float]) -> Picture:

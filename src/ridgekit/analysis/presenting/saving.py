@@ -7,7 +7,7 @@ import zipfile
 import zlib
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,11 +20,33 @@ from ridgekit.backend.arrays import Array
 from ridgekit.data.centre import Centre
 from ridgekit.inference.posterior import Estimates
 from ridgekit.model.spectrum import Reduction, Spectrum
-from ridgekit.tables.encoding import Column, Encoder
+from ridgekit.tables.encoding import Block, Column, Encoder
+from ridgekit.terms.blocks import FUNCTIONS, Crossing, Curve, Factor, Product
+from ridgekit.terms.layout import Layout
 
 FORMAT, VERSION = "ridgekit model", 2
-_SETTINGS = ("rows", "unpenalized", "standardize", "notes", "missing", "array_width", "dtype")
+_SETTINGS = (
+    "rows",
+    "unpenalized",
+    "standardize",
+    "missing",
+    "array_width",
+    "dtype",
+    "formula",
+    "is_bounded",
+)
 _BAD_ARCHIVE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError)
+
+
+class Stored(NamedTuple):
+    """A `Covariance` as it was saved."""
+
+    quality: Quality
+    spread: Array
+    spectrum: Spectrum | None
+    is_truncated: bool
+    typical: Spectrum | None
+    term_df: Array | None
 
 
 def save(fit: Findings, file: Path, covariance: bool | int) -> None:
@@ -42,6 +64,9 @@ def save(fit: Findings, file: Path, covariance: bool | int) -> None:
         "written_by": __version__,
         "targets": [_target(response, numbers[id(response.spread)]) for response in responses],
         "columns": [asdict(column) for column in fit.encoder.columns],
+        "derived": [_block(block) for block in fit.encoder.derived],
+        "terms": _terms(fit.layout),
+        "notes": fit.notes,
         **{name: getattr(fit, name) for name in _SETTINGS},
         "designs": [],
     }
@@ -49,11 +74,16 @@ def save(fit: Findings, file: Path, covariance: bool | int) -> None:
         "coef": np.array([response.coef for response in responses]),
         "intercept": np.array([response.intercept for response in responses]),
     }
+    if responses[0].prior is not None:
+        arrays["prior"] = responses[0].prior
     if fit.training or responses[0].saved_errors:
         for target, errors in zip(model["targets"], fit.errors(), strict=True):
             target["errors"] = {"kind": errors.kind, "df": errors.df}
         arrays["debiased"] = np.nan_to_num([errors.centre for errors in fit.errors()])
         arrays["std_error"] = np.nan_to_num([errors.std_error for errors in fit.errors()])
+        for j, errors in enumerate(fit.errors() if covariance is True else ()):
+            if errors.scatter is not None:
+                arrays[f"scatter/{j}"] = errors.scatter[np.triu_indices_from(errors.scatter)]
     for number, sharing in enumerate(designs.values()):
         description, own = _design(sharing, covariance)
         model["designs"].append(description)
@@ -69,8 +99,34 @@ def save(fit: Findings, file: Path, covariance: bool | int) -> None:
 
 
 def _target(response: Response, design: int) -> dict[str, Any]:
-    figures = {"choice": response.choice._asdict(), "quality": response.quality._asdict()}
-    return {"name": response.name, **figures, "design": design, "errors": None}
+    known = response.covariance.term_df
+    return {
+        "name": response.name,
+        "functions": response.target.functions,
+        "choice": response.choice._asdict(),
+        "quality": response.quality._asdict(),
+        "alphas": response.alphas.tolist(),
+        "term_df": None if known is None else known.tolist(),
+        "at_bound": response.at_bound,
+        "design": design,
+        "errors": None,
+    }
+
+
+def _block(block: Block) -> Any:
+    return asdict(block) if isinstance(block, Product) else block.name
+
+
+def _terms(layout: Layout) -> dict[str, Any]:
+    """Neighbouring columns mostly have the same term, so write runs of them."""
+    starts = np.flatnonzero(np.diff(layout.term_of, prepend=-1))
+    runs = np.column_stack([layout.term_of[starts], np.diff(starts, append=len(layout.term_of))])
+    return {
+        "names": layout.names,
+        "runs": runs.tolist(),
+        "curves": layout.curves,
+        "lead": layout.lead,
+    }
 
 
 def _design(responses: list[Response], covariance: bool | int) -> tuple[Any, dict[str, Array]]:
@@ -86,7 +142,10 @@ def _design(responses: list[Response], covariance: bool | int) -> tuple[Any, dic
         "weight": first.centre.weight,
         "penalised": first.nullity + first.rank,
     }
-    return description, arrays | _covariance_arrays([one.leading(rank) for one in spectra])
+    arrays |= _covariance_arrays([one.leading(rank) for one in spectra])
+    if (typical := responses[0].covariance.typical) and not description["truncated"]:
+        arrays |= {f"typical/{name}": one for name, one in _covariance_arrays([typical]).items()}
+    return description, arrays
 
 
 def _covariance_arrays(spectra: list[Spectrum]) -> dict[str, Array]:
@@ -147,27 +206,75 @@ def _array(archive: zipfile.ZipFile, name: str) -> Array:
 
 
 def _fit(file: Path, model: dict[str, Any], arrays: dict[str, Array]) -> Findings:
-    encoder = Encoder(tuple(Column(**c | {"levels": tuple(c["levels"])}) for c in model["columns"]))
-    targets, responses = model["targets"], dict[int, Response]()
-    if arrays["coef"].shape != (len(targets), encoder.width):
+    encoder = _encoder(model["columns"], model["derived"])
+    layout, targets = _layout(model, encoder), model["targets"]
+    responses, prior, width = dict[int, Response](), arrays.get("prior"), (encoder.width,)
+    if arrays["coef"].shape != (len(targets), *width) or layout.term_of.shape != width:
         raise ValueError("its coefficients do not match its columns")
     for number, covariance in enumerate(model["designs"]):
-        prefix, places = f"{number}/", [j for j, t in enumerate(targets) if t["design"] == number]
-        own = {n.removeprefix(prefix): a for n, a in arrays.items() if n.startswith(prefix)}
-        spectrum = covariance and _spectrum(covariance, own, targets[places[0]]["quality"]["free"])
-        width, columns = (encoder.width,), (own["spread"], categories(encoder))
+        places = [j for j, target in enumerate(targets) if target["design"] == number]
+        own, free = _within(arrays, f"{number}/"), targets[places[0]]["quality"]["free"]
+        spectrum, others = covariance and _spectrum(covariance, own, free), _within(own, "typical/")
+        typical = _spectrum(covariance, others, free) if others else None
         is_truncated = bool(covariance and covariance["truncated"])
         if own["spread"].shape != width or (spectrum and spectrum.whitened.shape[:1] != width):
             raise ValueError("its covariance does not match its columns")
         for column, j in enumerate(places):
             target, coef, intercept = targets[j], arrays["coef"][j], float(arrays["intercept"][j])
-            fit = _choice(target["choice"]), coef, intercept, _quality(target["quality"])
-            errors = _errors(target["errors"], arrays, j)
             one = spectrum and spectrum.targets(slice(column, column + 1))
-            responses[j] = Response(target["name"], *fit, *columns, one, is_truncated, errors)
-    settings = {name: model[name] for name in _SETTINGS}
+            known = target["term_df"] and np.array(target["term_df"], float)
+            stored = Stored(
+                _quality(target["quality"]), own["spread"], one, is_truncated, typical, known
+            )
+            choice = _choice(target["choice"])
+            alphas = np.array(
+                target["alphas"] or np.where(layout.is_penalised, choice.alpha, 0), float
+            )
+            factor = _factor(target["name"], target["functions"])
+            fit = choice, coef, intercept, alphas, categories(encoder), stored, prior
+            errors = _errors(target["errors"], arrays, j)
+            responses[j] = Response(factor, *fit, tuple(target["at_bound"]), errors)
+    settings: dict[str, Any] = {name: model[name] for name in _SETTINGS}
     settings["missing"] = tuple(model["missing"])
-    return Findings([responses[j] for j in range(len(targets))], encoder, **settings, files=[file])
+    ordered = [responses[j] for j in range(len(targets))]
+    return Findings(ordered, encoder, layout, **settings, remarks=model["notes"], files=[file])
+
+
+def _within(arrays: dict[str, Array], folder: str) -> dict[str, Array]:
+    return {name.removeprefix(folder): a for name, a in arrays.items() if name.startswith(folder)}
+
+
+def _encoder(columns: list[dict[str, Any]], derived: list[Any]) -> Encoder:
+    predictors = [Column(**_frozen(column)) for column in columns]
+    by_name, blocks = {column.name: column for column in predictors}, list[Block]()
+    for block in derived:
+        if isinstance(block, str):
+            blocks.append(by_name[block])
+            continue
+        fields = _frozen(block)
+        fields["numbers"] = tuple(_factor(*factor) for factor in block["numbers"])
+        blocks.append({"number": Product, "curve": Curve}.get(block["kind"], Crossing)(**fields))
+    return Encoder(tuple(predictors), tuple(blocks))
+
+
+def _frozen(fields: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()
+    }
+
+
+def _factor(column: str, functions: list[str]) -> Factor:
+    if unknown := set(functions) - FUNCTIONS.keys():
+        raise ValueError(f"it has an unknown function, {unknown.pop()!r}")
+    return Factor(column, tuple(functions))
+
+
+def _layout(model: dict[str, Any], encoder: Encoder) -> Layout:
+    single = Layout.of(encoder, model["unpenalized"], bands=False)
+    if (terms := model["terms"]) is None:
+        return single
+    term_of = np.repeat(*np.array(terms["runs"]).T)
+    return Layout(terms["names"], term_of, single.is_free, terms["curves"], terms["lead"])
 
 
 def _choice(fields: dict[str, Any]) -> Choice:
@@ -187,7 +294,11 @@ def _errors(description: Any, arrays: dict[str, Array], j: int) -> Estimates | N
     if not centre.shape == error.shape == (arrays["coef"].shape[1] + 1,):
         raise ValueError("its errors do not match its coefficients")
     centre, error = np.where(error > 0, [centre, error], np.nan)
-    return Estimates(description["kind"], centre, error, float(description["df"]))
+    scatter = None
+    if (upper := arrays.get(f"scatter/{j}")) is not None:
+        scatter = np.zeros((order := math.isqrt(2 * len(upper)), order))
+        scatter[np.triu_indices(order)] = scatter.T[np.triu_indices(order)] = upper
+    return Estimates(description["kind"], centre, error, float(description["df"]), None, scatter)
 
 
 def _spectrum(covariance: dict[str, Any], arrays: dict[str, Array], free: int) -> Spectrum:

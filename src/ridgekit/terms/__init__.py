@@ -1,0 +1,1 @@
+"""From a table's predictors to a model's terms: formulas, curves and crossings."""

@@ -1,0 +1,111 @@
+"""Natural cubic splines as plain ridge columns: ‖γ‖² is a multiple of ∫f″²."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ridgekit.backend.arrays import Array
+from ridgekit.backend.threads import blocks, map_spans
+
+# More distinct values place the knots a little more evenly, and take longer to sort.
+MOST_DISTINCT = 10_000
+# Larger blocks take fewer calls, and smaller ones stay in cache.
+_BLOCK_ELEMENTS = 2**16
+_MIXERS = np.array([0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9], dtype=np.uint64)
+
+
+class Distinct(NamedTuple):
+    """A column's distinct values, ascending, and their total weights.
+
+    Of very many it holds both ends and those with the least hashes, whatever the order of the rows.
+    """
+
+    values: Array
+    weights: Array
+
+    @classmethod
+    def of(cls, values: Array, weights: Array) -> Distinct:
+        if (gaps := np.isnan(values)).any():
+            values, weights = values[~gaps], weights[~gaps]
+        if len(values) > MOST_DISTINCT:
+            ordered = np.sort(hashes := _hashes(values))
+            ordered = ordered[np.append(True, ordered[1:] != ordered[:-1])][:MOST_DISTINCT]
+            kept = (hashes <= ordered[-1]) | (values == values.min()) | (values == values.max())
+            values, weights = values[kept], weights[kept]
+        values, places = np.unique(values, return_inverse=True)
+        return cls(values, np.bincount(places, weights))
+
+    def merge(self, other: Distinct) -> Distinct:
+        return self.of(*map(np.concatenate, zip(self, other, strict=True)))
+
+    def shares(self) -> Array:
+        """Return weights that add up to 1, allowing for the ends' being always kept."""
+        weights = self.weights.copy()
+        if len(weights) > MOST_DISTINCT:
+            weights[[0, -1]] *= _hashes(self.values[1:-1]).max() / 2.0**64
+        return weights / weights.sum()
+
+
+def _hashes(values: Array) -> Array:
+    bits = (values + 0.0).view(np.uint64)
+    for mixer in _MIXERS:
+        bits ^= bits >> np.uint64(32)
+        bits *= mixer
+    return bits
+
+
+class Spline(NamedTuple):
+    """k - 2 functions, each a cubic between its k knots, and level outside them.
+
+    Attributes:
+        table: (3k - 2, k - 2), the weights of 1 and of each interval's t, t² and t³, where t rises
+            from 0 to 1 across that interval.
+    """
+
+    knots: Array
+    table: Array
+
+    @classmethod
+    def of(cls, seen: Distinct, k: int) -> Spline:
+        """Make them orthogonal to 1, to x and to each other, with variances that add up to 1."""
+        x, shares = seen.values, seen.shares()
+        knots = np.interp(np.linspace(0, len(x) - 1, k), np.arange(len(x)), x)
+        h = np.diff(knots)[:, None] / (knots[-1] - knots[0])
+        # f″ is linear between knots, so ∫f″² is a tridiagonal form in its values there.
+        form = np.diag((h[:-1] + h[1:])[:, 0] / 3) + np.diag(h[1:-1, 0] / 6, -1)
+        bends = np.zeros((k, k - 2))
+        bends[1:-1] = np.linalg.inv(np.linalg.cholesky(form)).T
+        rises = h * (bends[:-1] + bends[1:]) / 2
+        powers = (np.cumsum(rises, axis=0) - rises) * h, bends[:-1] * h**2 / 2
+        table = np.vstack([bends[0], *powers, np.diff(bends, axis=0) * h**2 / 6])
+        values, line = cls(knots, table)(x), (x - knots[0]) / (knots[-1] - knots[0])
+        centred = line - shares @ line
+        slopes = (shares * centred) @ values / (shares @ centred**2)
+        values -= line[:, None] * slopes
+        table[0], table[1:k] = -(shares @ values), table[1:k] - h * slopes
+        values += table[0]
+        variances, axes = np.linalg.eigh(values.T @ (values * shares[:, None]))
+        axes = (axes * np.where(bends[1] @ axes < 0, -1, 1))[:, ::-1]
+        return cls(knots, table @ axes / np.sqrt(variances.sum()))
+
+    def __call__(self, x: Array, out: Array | None = None) -> Array:
+        """Return the functions' values, (n, k - 2), with 0 where x is missing."""
+        count, width = len(self.knots) - 1, self.table.shape[1]
+        out = np.empty((len(x), width), order="F") if out is None else out
+        starts, rates = self.knots[:-1, None], 1 / np.diff(self.knots)[:, None]
+        size = max(_BLOCK_ELEMENTS // len(self.table), 256)
+
+        def fill(span: range) -> None:
+            buffer = np.ones((len(self.table), min(size, len(span))))
+            for part in blocks(span, size):
+                powers = buffer[:, : part.stop - part.start]
+                t, squares, cubes = powers[1:].reshape(3, count, -1)
+                np.subtract(x[part], starts, out=t)
+                t *= rates
+                t.clip(0, 1, out=t)
+                np.multiply(np.square(t, out=squares), t, out=cubes)
+                np.matmul(self.table.T, powers, out=out[part].T)
+
+        map_spans(fill, len(x), len(self.table))
+        out[np.isnan(x)] = 0
+        return out
