@@ -19,6 +19,7 @@ plugins:
             filters: ["!^_"]
 nav:
   - index.md
+  - terms.md
   - estimators.md
   - tables.md
   - command-line.md

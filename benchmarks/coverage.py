@@ -89,7 +89,7 @@ DESIGNS = {
 }
 
 
-def _rows(design: Design, width: int, rng: np.random.Generator) -> Array:
+def draw_rows(design: Design, width: int, rng: np.random.Generator) -> Array:
     """Draw columns of unit variance, with the design's dependence among the rows."""
     count = design.n + NEW_ROWS
     values = rng.standard_normal((count + 50, width))
@@ -104,7 +104,7 @@ def sample(design: Design, rng: np.random.Generator) -> tuple[pd.DataFrame, Arra
     """Return training rows and then new ones, the true coefficients, and options for the fit."""
     p, places = design.p, np.arange(design.p)
     X = (
-        _rows(design, p, rng)
+        draw_rows(design, p, rng)
         @ np.linalg.cholesky(design.correlation ** abs(places - places[:, None])).T
     )
     truth = rng.standard_normal(p) * (places % 4 > 0) * np.sqrt(design.signal / (0.75 * p))
@@ -122,7 +122,7 @@ def sample(design: Design, rng: np.random.Generator) -> tuple[pd.DataFrame, Arra
         effects[effects != 0] -= effects[effects != 0].mean()
         table["level"], mean = [f"site {i:02}" for i in level], mean + effects[level]
         truth = np.append(truth, effects)
-    noise = _rows(design, 1, rng)[:, 0]
+    noise = draw_rows(design, 1, rng)[:, 0]
     if design.noise == "weights":
         table["w"], options["weights"] = rng.uniform(0.2, 3, len(X)), "w"
         noise /= np.sqrt(table.w)

@@ -5,7 +5,7 @@ import tracemalloc
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,13 @@ def duration(seconds: float) -> str:
 def relative_gap(ours: Any, theirs: Any) -> float:
     ours, theirs = np.ravel(ours), np.ravel(theirs)
     return float(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs))
+
+
+class Timed(NamedTuple):
+    """What a job returns if it times itself, as one in another program does."""
+
+    seconds: float
+    answer: Any
 
 
 @dataclass(frozen=True)
@@ -74,6 +81,8 @@ def _time(job: Job) -> tuple[float, Any]:
     start, calls = time.perf_counter(), 0
     while True:
         answer, calls = job(), calls + 1
+        if isinstance(answer, Timed):
+            return answer
         if (elapsed := time.perf_counter() - start) > 0.05:
             return elapsed / calls, answer
 

@@ -77,3 +77,23 @@ def houses(n=60, seed=0):
             "price": price.round(),
         }
     )
+
+
+def plots(seed=0, n=300, sites=12):
+    """A curve in x, a line in z, an effect and a slope for each site, and an idle category."""
+    rng = np.random.default_rng(seed)
+    x, z, site = rng.uniform(1, 7, n), rng.normal(2, 1, n), rng.integers(0, sites, n)
+    mean = 8 + np.sin(x) + 0.5 * z + rng.normal(0, 0.8, sites)[site]
+    mean += z * rng.normal(0, 0.3, sites)[site]
+    return pd.DataFrame(
+        {
+            "x": x,
+            "z": z,
+            "u": rng.normal(0, 50, n),
+            "site": [f"s{level:03}" for level in site],
+            "soil": rng.choice([*"abcdef"], n),
+            "arm": rng.choice(["new", "old"], n),
+            "w": rng.uniform(0.3, 3, n),
+            "y": mean + rng.normal(0, 0.5, n),
+        }
+    )

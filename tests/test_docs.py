@@ -37,7 +37,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
 
 def test_the_reference_has_every_public_name():
     listed = re.findall(r"^::: .*\.(\w+)$", (ROOT / "docs" / "api.md").read_text(), re.MULTILINE)
-    assert sorted(listed) == sorted(name.replace("plot", "plots") for name in rk.__all__)
+    assert sorted(listed) == sorted({*rk.__all__, "plots", "effect_plots"} - {"plot"})
 
 
 def test_every_public_signature_can_be_read():

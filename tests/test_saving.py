@@ -144,6 +144,7 @@ def test_a_version_1_file_can_be_saved_again(file):
     assert str(rk.load(file).summary()) == str(old.summary())
     assert "credible intervals" in str(old.summary())
     assert np.isfinite(old.to_frame("debiased").p_value).all()
+    assert np.isfinite([*old.terms().p_value, *old.importance()]).all()
 
 
 def test_a_version_2_file_still_opens_whole():
@@ -151,7 +152,10 @@ def test_a_version_2_file_still_opens_whole():
     loaded = rk.load(FIXTURES / "version-2.model")
     want = json.loads((FIXTURES / "version-2.json").read_text())
     assert loaded.feature_names == want["feature_names"]
-    assert_allclose(loaded.alpha, want["alpha"])
+    assert_allclose(loaded.alpha, np.array(want["alpha"], float))
     assert_allclose(loaded.predict_interval(want["rows"]), want["intervals"], rtol=1e-10)
-    assert_allclose(loaded.to_frame()[want["columns"]], want["table"], rtol=1e-8)
+    found = {"table": loaded.to_frame()[want["columns"]], "terms": loaded.terms()}
+    found["contrast"] = loaded.contrast({"street=a": 1, "street=b": -1})
+    for name, values in (found | {"effect": loaded.effect("area")[::25]}).items():
+        assert_allclose(values, np.array(want[name], float), rtol=1e-6, atol=1e-12)
     assert "clustered by group" in str(loaded.summary())

@@ -1,5 +1,6 @@
 """What a fit says of its terms, its variables and any contrast. None of it needs the rows."""
 
+import operator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,11 +11,18 @@ from ridgekit.analysis.findings import Findings
 from ridgekit.analysis.response import Response
 from ridgekit.backend import validation
 from ridgekit.backend.arrays import Array
+from ridgekit.backend.threads import blocks
 from ridgekit.exceptions import Undefined
 from ridgekit.inference import term_tests
 from ridgekit.inference.design_effects import DesignEffects
 from ridgekit.inference.functionals import Functionals
-from ridgekit.inference.posterior import DEBIASED, Estimates, Posterior, debiased_estimates
+from ridgekit.inference.posterior import (
+    DEBIASED,
+    Estimates,
+    Posterior,
+    debiased_estimates,
+    t_quantile,
+)
 from ridgekit.tables.encoding import Block, Values, Writer
 from ridgekit.tables.names import Header
 from ridgekit.terms.blocks import Crossing, Curve, Factor, Product
@@ -47,6 +55,20 @@ class Answers:
             return None
         response = self.response
         return DesignEffects.of(self.errors, response.typical.debiasing(response.against_means[0]))
+
+    def widening(self, X: Array, level: float) -> Array:
+        """Return the factor by which dependent rows widen the limits of the mean at each row."""
+        response = self.response
+        is_dependent = response.choice.is_series or response.quality.held_out_variance
+        if not (is_dependent and response.has_covariance and (effects := self._design_effects)):
+            return 1.0
+        debiasing, result = response.typical.debiasing, np.empty(X.shape[0])
+        share = debiasing.spectrum.factors(np.array([debiasing.light]))
+        for part in blocks(range(len(result)), max(2**19 // X.shape[1], 64)):
+            weights = Functionals.predictions(debiasing.spectrum, X[part], np.inf).coordinates.T
+            result[part] = effects(weights * share, np.ones((1, 1 + X.shape[1])))
+        quantiles = (t_quantile(level, df) for df in (effects.df, response.quality.noise_df))
+        return np.sqrt(np.maximum(result, 1)) * operator.truediv(*quantiles)
 
     def terms(self) -> dict[str, Array]:
         places = range(len(self.fit.layout.names))
@@ -142,7 +164,7 @@ class Answers:
         columns = self._combinations(row).columns(validation.as_level(level))
         return {"estimate" if k == "debiased" else k: float(v[0]) for k, v in columns.items()}
 
-    def _combinations(self, rows: Array) -> Estimates:
+    def _combinations(self, rows: Array, is_curve: bool = False) -> Estimates:
         """Debias sums of the intercept and coefficients, (j, 1 + p), as `to_frame` has those."""
         response, given, on_intercept = self.response, rows, rows[:, 0]
         posterior, (own, values) = response.typical, response.against_means
@@ -157,6 +179,7 @@ class Answers:
         noise = debiased.noise
         if effects := self._design_effects:
             sizes = own.coordinates**2 @ spectrum.factors(np.array([posterior.debiasing.light]))
+            effects = effects.at_least_measured() if is_curve else effects
             noise = noise * effects(debiased.weights, given**2 * sizes[:, 0])
         return debiased_estimates(self.errors.kind, given @ values, debiased, noise, self.errors.df)
 
@@ -196,7 +219,7 @@ class Answers:
             value, rows = self._along(spans)
             effect, limits = rows @ response.coef, dict.fromkeys(("lower", "upper"), value * np.nan)
             if response.has_covariance:
-                estimates = self._combinations(np.pad(rows, ((0, 0), (1, 0))))
+                estimates = self._combinations(np.pad(rows, ((0, 0), (1, 0))), is_curve=True)
                 limits = estimates.columns(validation.as_level(level))
         lower, upper = np.minimum(limits["lower"], effect), np.maximum(limits["upper"], effect)
         if block.kind == "date":

@@ -11,9 +11,7 @@ from ridgekit.backend.arrays import Array
 from ridgekit.inference.functionals import Noise
 from ridgekit.inference.posterior import Posterior
 from ridgekit.inference.term_tests import typical_factors
-from ridgekit.model.problem import Problem
 from ridgekit.model.spectrum import Spectrum
-from ridgekit.solvers.chooser import AutoSolver
 
 # Penalties within this factor of the typical ones give about the same intervals, and spare a
 # second decomposition.
@@ -87,7 +85,7 @@ class Live:
             factors = typical_factors(solver.spectrum(ratios.alpha).detached(), ratios.alpha, terms)
             if len(terms) < 2 or (np.abs(np.log(factors)) < np.log(_NEAR_ENOUGH)).all():
                 return None
-            other = AutoSolver(Problem(solver.data, penalty.reweighted(factors)))
+            other = solver.reweighted(factors)
             spectrum = other.spectrum(ratios.alpha / 10).detached()
         return None if spectrum.is_estimate else spectrum
 

@@ -35,7 +35,9 @@ def notes(inputs: Inputs, criterion: str | None, order: int | None) -> list[str]
 
 def alias_notes(part: Part, response: Response, encoder: Encoder) -> list[str]:
     """An interaction adds up to its main effects by design, so it is not named."""
-    spectrum = part.solver.spectrum(np.inf, Wanted.COLUMNS)
+    if (spectrum := part.solver.spectrum(np.inf, Wanted.COLUMNS)).reduction:
+        # The free columns of a large model were taken out, and their aliases with them.
+        return []
     is_crossed = encoder.by_column(lambda block: isinstance(block, Crossing))
     return [
         f"These columns are exact combinations of each other: {_names(encoder, some)}. "

@@ -107,9 +107,8 @@ class Part:
                 is_out = np.isinf(self.ratios.at(alphas[0]))[self.ratios.finite > 0]
                 for term in compress(solver.penalty.terms, is_out):
                     stays[term.columns] = 0
-                if is_out.any():
-                    penalty = solver.penalty.reweighted(np.where(is_out, _FURTHER_OUT, 1.0))
-                    solver = AutoSolver(Problem(solver.data, penalty))
+                penalty = solver.penalty.reweighted(np.where(is_out, _FURTHER_OUT, 1.0))
+                solver = AutoSolver(Problem(solver.data, penalty))
             solution = solver.solve(alphas)
             self._solutions[key] = solution._replace(coef=solution.coef * stays + 0.0)
         return self._solutions[key]

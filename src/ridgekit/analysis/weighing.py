@@ -15,6 +15,10 @@ from ridgekit.solvers.chooser import AutoSolver
 from ridgekit.solvers.likelihood.chooser import likelihood_of
 from ridgekit.terms.layout import Layout
 
+# Past this many operations for a QR, standard errors come from X'X. A term that is out then has
+# this many times its largest eigenvalue for its penalty, so as to stay above their rounding.
+_DEAR, _NEARLY_OUT = 1e10, 1e5
+
 
 def has_one_alpha(given: Array) -> bool:
     """Tell whether these penalised terms' alphas, (k, t) and NaN if unknown, are one per target."""
@@ -23,6 +27,8 @@ def has_one_alpha(given: Array) -> bool:
 
 def weighed(part: Part, layout: Layout, given: Array) -> Iterator[Part]:
     """Yield a part for each target. `given` has their terms' alphas, with NaN for REML's."""
+    data = part.solver.data
+    is_large = data.n * data.p**2 > _DEAR and not data.is_wide
     for columns in grouped(np.unique(given == 0, axis=0, return_inverse=True)[1].ravel()):
         if not (terms := np.flatnonzero(given[columns[0]] != 0)).size:
             yield from (part.target(column) for column in columns)
@@ -35,11 +41,15 @@ def weighed(part: Part, layout: Layout, given: Array) -> Iterator[Part]:
             best = optimise(likelihood, column, given[column, terms])
             (alphas, finite, df), one = np.zeros((3, len(layout.names))), part.target(column)
             alphas[terms], df[terms] = best.alphas, best.df
-            caps = OUT * np.where(likelihood.largest > 0, likelihood.largest, 1.0)
+            caps = (_NEARLY_OUT if is_large else OUT) * np.where(
+                likelihood.largest > 0, likelihood.largest, 1.0
+            )
             finite[terms] = np.where(best.alphas < np.inf, best.alphas, caps)
             # The lead term's alpha stands for all, unless it is at an end of the path.
             inside = [t for t in (layout.lead, *terms) if 0 < alphas[t] < np.inf] or terms
             alpha, is_given = float(finite[inside[0]]), not np.isnan(given[column, layout.lead])
-            problem = Problem(one.solver.data, penalty.reweighted(finite[terms] / alpha))
+            problem = Problem(
+                one.solver.data, penalty.reweighted(finite[terms] / alpha), is_for_errors=is_large
+            )
             ratios = Ratios(alphas, finite, alpha, df, is_given)
             yield replace(one, solver=AutoSolver(problem), ratios=ratios)

@@ -3,7 +3,7 @@
 A design effect is a variance from noise over what independent, equal noise would give.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -35,6 +35,11 @@ class DesignEffects:
         corrections = own - _measured(errors.scatter, coefficients.weights)
         return cls(errors.kind, errors.df, errors.scatter, np.nan_to_num(corrections, posinf=0))
 
+    def at_least_measured(self) -> DesignEffects:
+        """Keep only the corrections that add to the scatter's robust errors, which are HC3."""
+        least = 0 if self.kind == "robust" else -np.inf
+        return replace(self, corrections=np.maximum(self.corrections, least))
+
     def __call__(self, weights: Array, shares: Array) -> Array:
         """`shares`, (j, 1 + p), weigh the coefficients' parts in each combination."""
         correction = shares @ self.corrections / np.maximum(shares.sum(axis=1), 1e-300)
@@ -46,7 +51,8 @@ class DesignEffects:
 
         These are Rao and Scott's corrections. `weights` give the z, which belong to `columns`.
         """
-        own, noise = self.corrections[1 + columns], column_dots(weights, weights)
+        own = self.at_least_measured().corrections[1 + columns]
+        noise = column_dots(weights, weights)
         diagonal = 1 + noise * (_measured(self.scatter, weights) - 1 + own.mean())
         size = max(float(w @ diagonal / w.sum()), 1.0)
         spread = (w * w) @ (diagonal**2 + noise**2 * own.var())

@@ -84,8 +84,9 @@ class Evidence:
             noise = debiased.noise
         elif kind == "robust":
             if len(weights) <= MOST_SCATTER:
-                scatter = sandwich.robust_scatter(*fit)
-                noise = column_dots(weights, scatter @ weights)
+                # A curve's ends rest on few rows, whose noise HC2 would understate.
+                hc2, scatter = sandwich.robust_scatters(*fit)
+                noise = column_dots(weights, hc2 @ weights)
                 scatter /= debiasing.noise_variance
             else:
                 noise = sandwich.robust(*fit, weights)

@@ -48,12 +48,13 @@ def robust(data: Data, spectrum: Spectrum, alpha: float, weights: Array) -> Arra
     return _pass(data, spectrum, squares, operator.add)
 
 
-def robust_scatter(data: Data, spectrum: Spectrum, alpha: float) -> Array:
-    """Return the matrix whose quadratic form in the weights is HC2."""
+def robust_scatters(data: Data, spectrum: Spectrum, alpha: float) -> Array:
+    """Return the matrices whose quadratic forms in the weights are HC2 and HC3."""
 
     def products(rows: Rows, part: slice, block: Whitened) -> Array:
-        scores = block.Z * block.standardised(alpha)[:, None]
-        return scores.T @ scores
+        e, complement = block.residuals(alpha), block.complement(alpha)
+        each = (block.Z * (e / complement**power)[:, None] for power in (0.5, 1))
+        return np.array([scores.T @ scores for scores in each])
 
     return _pass(data, spectrum, products, operator.add)
 

@@ -20,6 +20,8 @@ from ridgekit.model.spectrum import Spectrum
 _ROUNDING = 1e-11
 # With more degrees of freedom, a variance's posterior mean is about its REML value.
 _WELL_KNOWN = 50
+# A term that keeps this share of its columns' df would hardly change under a smaller penalty.
+_HARDLY_SHRUNK = 0.95
 
 
 def term_df(spectrum: Spectrum, alpha: float, penalised: Array) -> float:
@@ -71,7 +73,8 @@ def typical_factors(whole: Spectrum, alpha: float, terms: list[Array]) -> Array:
     """
     noise, factors = Noise.marginal(whole, np.array([alpha])), np.ones(len(terms))
     for place, columns in enumerate(terms):
-        if 0 < term_df(whole, alpha, columns) < _WELL_KNOWN and noise.prior[0, 0] > 0:
+        most = min(_WELL_KNOWN, _HARDLY_SHRUNK * len(columns))
+        if 0 < term_df(whole, alpha, columns) < most and noise.prior[0, 0] > 0:
             own = Posterior(Conditional.of(whole, alpha, columns).spectrum, alpha, noise, True)
             factors[place] = noise.prior[0, 0] / own.debiasing.prior_variance
     return factors

@@ -27,12 +27,14 @@ class Problem:
     Attributes:
         positive: Whether no coefficient may be negative.
         limits: Where an iteration stops, if the data is too large for anything exact.
+        is_for_errors: Whether its spectra are only for standard errors and scores.
     """
 
     data: Data
     penalty: Penalty
     positive: bool = False
     limits: Limits = Limits()  # noqa: RUF009
+    is_for_errors: bool = False
 
     def on(self, data: Data) -> Problem:
         """Return the same problem for other rows or targets."""

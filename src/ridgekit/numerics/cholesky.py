@@ -46,6 +46,17 @@ class Cholesky:
             return lapack.dpotrs(self.factor, right, lower=1)[0]
 
 
+def independent(gram: Array, tolerance: float) -> tuple[Array, Array]:
+    """Return columns that span the rest, whatever their units, and the squares that each adds."""
+    diagonal = gram.diagonal()
+    if not (varies := diagonal > 0).any():
+        return np.zeros(0, dtype=np.intp), np.zeros(0)
+    norms = np.sqrt(np.where(varies, diagonal, 1.0))
+    unit = (gram / np.outer(norms, norms)).T
+    factor, pivots, rank, _ = lapack.dpstrf(unit, tol=tolerance, overwrite_a=1)
+    return pivots[:rank] - 1, (factor.diagonal() * norms[pivots - 1])[:rank] ** 2
+
+
 def relative_size(step: Array, value: Array) -> float:
     """Return the largest ratio, over columns, of the norm of `step` to that of `value`."""
     sizes = np.linalg.norm(step, axis=0) / (np.linalg.norm(value, axis=0) + SMALLEST)

@@ -1,6 +1,7 @@
 """The choice of solver, from the traits of the data and of the penalty."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from ridgekit.backend.arrays import Array
 from ridgekit.data.base import Data
+from ridgekit.data.cross_products import cross_products
 from ridgekit.data.kernel_rows import KernelRows
 from ridgekit.model.problem import Problem
 from ridgekit.model.solution import Solution
@@ -23,6 +25,7 @@ from ridgekit.solvers.routes.cholesky import (
 from ridgekit.solvers.routes.iterative import ExactIterative, Iterative, affordable_iterations
 from ridgekit.solvers.routes.kernel import KernelCholesky, KernelEigh
 from ridgekit.solvers.routes.positive import Nnls, Swaps, WarmSwaps
+from ridgekit.solvers.routes.projected import ProjectedEigh
 from ridgekit.solvers.routes.tall import FactorSvd, GramEigh, RoughFactorSvd
 from ridgekit.solvers.routes.wide import CompleteSvd, DualEigh
 
@@ -82,6 +85,8 @@ def choose_solvers(problem: Problem, one_alpha: bool = False) -> Iterator[Route]
             if is_broad and data.in_memory and not (data.products or data.is_sparse):
                 yield MixedCholesky
             yield PrimalCholesky
+        if problem.is_for_errors and penalty.is_diagonal:
+            yield ProjectedEigh
         yield from (GramEigh, RoughFactorSvd, FactorSvd)
 
 
@@ -106,6 +111,9 @@ class AutoSolver:
     def on(self, data: Data) -> AutoSolver:
         """Return a solver of the same problem for other rows or targets."""
         return self if data is self.data else AutoSolver(self.problem.on(data))
+
+    def reweighted(self, factors: Array) -> AutoSolver:
+        return AutoSolver(replace(self.problem, penalty=self.penalty.reweighted(factors)))
 
     def targets(self, part: Any) -> AutoSolver:
         return self.on(self.data.targets(part))
@@ -141,6 +149,8 @@ class AutoSolver:
         """Return each column's centred sum of squares, in its own units."""
         if not self.is_exact_at(np.inf):
             return self.problem.design.unscaled_squares
+        if self.problem.is_for_errors:
+            return np.maximum(cross_products(self.data).squares, 0)
         spectrum = self.spectrum(np.inf, Wanted.COLUMNS)
         return np.einsum("ij,ij,j->i", spectrum.V, spectrum.V, spectrum.d**2) * spectrum.scale**2
 

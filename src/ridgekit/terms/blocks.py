@@ -78,7 +78,8 @@ class Product(Block):
         return tuple(dict.fromkeys(factor.column for factor in self.numbers))
 
     def values(self, values: Values) -> Array:
-        return math.prod(factor.of(values) for factor in self.numbers)
+        first, *others = [factor.of(values) for factor in self.numbers] or [1.0]
+        return math.prod(others, start=first)
 
     def write(self, values: Values, writer: Writer, start: int) -> Array | None:
         writer.put_number(start, self.values(values), self.mean, self.has_missing)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ridgekit.backend.arrays import Array
+from ridgekit.backend.threads import map_spans
 from ridgekit.tables.encoding import Block, Column, Values
 from ridgekit.tables.levels import IDENTIFIER_SHARE, MOST_LEVELS
 from ridgekit.tables.plan import MOST_TERMS, Plan, within_limit
@@ -28,12 +29,11 @@ class _Seen(NamedTuple):
     distinct: Distinct | None = None
 
     @classmethod
-    def of(cls, block: Product, values: Values, weights: Array) -> _Seen:
-        x = block.values(values) + np.zeros(len(weights))
+    def of(cls, block: Product, values: Values, weights: Array | None) -> _Seen:
         if isinstance(block, Curve):
-            return cls(distinct=Distinct.of(x, weights))
-        gaps = np.isnan(x)
-        x, w = x[~gaps], weights[~gaps]
+            return cls(distinct=Distinct.of(block.values(values), weights))
+        gaps = np.isnan(x := block.values(values) + np.zeros(len(values.batch)))
+        x, w = x[~gaps], np.ones(len(x))[~gaps] if weights is None else weights[~gaps]
         cells = np.unique(block.codes(values)) if isinstance(block, Crossing) else None
         return cls(np.array([w.sum(), w @ x, w @ (x * x), gaps.sum()]), cells)
 
@@ -128,8 +128,11 @@ def _draft(term: Wanted, columns: dict[str, Column]) -> Block:
 
 def _see(plan: Plan, blocks: list[Product], batch: Batch) -> list[_Seen]:
     values, weights = plan.encoder.read(batch, plan.readings), plan.weights(batch)
-    weights = np.ones(len(batch)) if weights is None else weights
-    return [_Seen.of(block, values, weights) for block in blocks]
+
+    def see(span: range) -> list[_Seen]:
+        return [_Seen.of(blocks[place], values, weights) for place in span]
+
+    return [seen for some in map_spans(see, len(blocks), len(batch)) for seen in some]
 
 
 def _merge(earlier: list[_Seen], later: list[_Seen]) -> list[_Seen]:

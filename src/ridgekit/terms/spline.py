@@ -10,7 +10,7 @@ from ridgekit.backend.threads import blocks, map_spans
 # More distinct values place the knots a little more evenly, and take longer to sort.
 MOST_DISTINCT = 10_000
 # Larger blocks take fewer calls, and smaller ones stay in cache.
-_BLOCK_ELEMENTS = 2**16
+_BLOCK_ELEMENTS = 2**18
 _MIXERS = np.array([0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9], dtype=np.uint64)
 
 
@@ -24,26 +24,36 @@ class Distinct(NamedTuple):
     weights: Array
 
     @classmethod
-    def of(cls, values: Array, weights: Array) -> Distinct:
-        if (gaps := np.isnan(values)).any():
-            values, weights = values[~gaps], weights[~gaps]
-        if len(values) > MOST_DISTINCT:
-            ordered = np.sort(hashes := _hashes(values))
-            ordered = ordered[np.append(True, ordered[1:] != ordered[:-1])][:MOST_DISTINCT]
-            kept = (hashes <= ordered[-1]) | (values == values.min()) | (values == values.max())
-            values, weights = values[kept], weights[kept]
-        values, places = np.unique(values, return_inverse=True)
-        return cls(values, np.bincount(places, weights))
+    def of(cls, values: Array, weights: Array | None) -> Distinct:
+        kept = ~np.isnan(values)
+        if np.count_nonzero(kept) > MOST_DISTINCT:
+            hashes = _hashes(values)
+            is_end = (values == np.fmin.reduce(values)) | (values == np.fmax.reduce(values))
+            kept &= is_end | (hashes <= _cut_off(hashes if kept.all() else hashes[kept]))
+        if weights is None:
+            return cls(*np.unique(values[kept], return_counts=True))
+        values, places = np.unique(values[kept], return_inverse=True)
+        return cls(values, np.bincount(places, weights[kept]))
 
     def merge(self, other: Distinct) -> Distinct:
         return self.of(*map(np.concatenate, zip(self, other, strict=True)))
 
     def shares(self) -> Array:
         """Return weights that add up to 1, allowing for the ends' being always kept."""
-        weights = self.weights.copy()
+        weights = self.weights.astype(np.float64)
         if len(weights) > MOST_DISTINCT:
             weights[[0, -1]] *= _hashes(self.values[1:-1]).max() / 2.0**64
         return weights / weights.sum()
+
+
+def _cut_off(hashes: Array) -> Array:
+    """Return the last of the least distinct hashes. If few repeat, only the lowest need sorting."""
+    likely = np.uint64(min(1.2 * MOST_DISTINCT / len(hashes), 0.99) * 2**64)
+    for some in (hashes[hashes < likely], hashes):
+        ordered = np.sort(some)
+        if len(ordered := ordered[np.diff(ordered, prepend=~ordered[:1]) != 0]) >= MOST_DISTINCT:
+            break
+    return ordered[:MOST_DISTINCT][-1]
 
 
 def _hashes(values: Array) -> Array:
@@ -78,13 +88,14 @@ class Spline(NamedTuple):
         rises = h * (bends[:-1] + bends[1:]) / 2
         powers = (np.cumsum(rises, axis=0) - rises) * h, bends[:-1] * h**2 / 2
         table = np.vstack([bends[0], *powers, np.diff(bends, axis=0) * h**2 / 6])
-        values, line = cls(knots, table)(x), (x - knots[0]) / (knots[-1] - knots[0])
-        centred = line - shares @ line
-        slopes = (shares * centred) @ values / (shares @ centred**2)
-        values -= line[:, None] * slopes
-        table[0], table[1:k] = -(shares @ values), table[1:k] - h * slopes
-        values += table[0]
-        variances, axes = np.linalg.eigh(values.T @ (values * shares[:, None]))
+        # With x itself as a first function, one covariance matrix gives all that is needed.
+        table = np.hstack([np.pad(h, ((1, 2 * len(h)), (0, 0))), table])
+        values = cls(knots, table)(x).T
+        values -= (means := values @ shares)[:, None]
+        covariance = (values * shares) @ values.T
+        slopes, table[0] = covariance[0, 1:] / covariance[0, 0], -means
+        table = table[:, 1:] - table[:, :1] * slopes
+        variances, axes = np.linalg.eigh(covariance[1:, 1:] - np.outer(covariance[0, 1:], slopes))
         axes = (axes * np.where(bends[1] @ axes < 0, -1, 1))[:, ::-1]
         return cls(knots, table @ axes / np.sqrt(variances.sum()))
 
@@ -96,7 +107,8 @@ class Spline(NamedTuple):
         size = max(_BLOCK_ELEMENTS // len(self.table), 256)
 
         def fill(span: range) -> None:
-            buffer = np.ones((len(self.table), min(size, len(span))))
+            buffer = np.empty((len(self.table), min(size, len(span))))
+            buffer[0] = 1
             for part in blocks(span, size):
                 powers = buffer[:, : part.stop - part.start]
                 t, squares, cubes = powers[1:].reshape(3, count, -1)

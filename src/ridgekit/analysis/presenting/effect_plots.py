@@ -93,28 +93,21 @@ def observed(source: Any, ax: "Axes | None" = None, *, target: Any = 0) -> "Axes
     return ax
 
 
-def profile(
-    source: Any,
-    ax: "Axes | None" = None,
-    *,
-    errors: str | None = None,
-    level: float = 0.95,
-    lags: int | None = None,
-    target: Any = 0,
-) -> "Axes":
+def profile(source: Any, ax: "Axes | None" = None, *, target: Any = 0) -> "Axes":
     """Draw the coefficients of many ordered columns, such as a spectrum's, as a curve.
 
     They are the longest run of numbered names, as in nm900, nm902, or else all the coefficients.
+    The data say little of any one such column, so their intervals would hide the curve.
     """
     subject = Subject.of(source, None, target)
     fit, ax = subject.fit, axes(ax)
     places, x, name = _longest_run(fit)
     if len(places) < 2:
         places, x, name = np.arange(fit.encoder.width), np.arange(fit.encoder.width), ""
-    columns = fit.columns(subject.j, errors, level, lags)
-    _band(ax, x, *(columns[key][1 + places] for key in ("estimate", "lower", "upper")))
+    ax.axhline(0, color=GREY, linewidth=1)
+    ax.plot(x, (subject.response.coef * subject.response.spread)[places], color=BLUE)
     ax.set_xlabel(label(name, 40) or "column", parse_math=False)
-    ax.set(ylabel="coefficient", title=f"{len(x):,} coefficients, with {100 * level:g}% intervals")
+    ax.set(ylabel="coefficient × standard deviation", title=f"{len(x):,} coefficients")
     return ax
 
 

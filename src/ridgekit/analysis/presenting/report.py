@@ -52,19 +52,14 @@ def write_report(
     summary = summarise(fit, errors, level, None, lags, folds=True)
     targets = []
     for j, section in enumerate(summary.sections):
-        options: dict[str, Any] = {"target": j, "errors": errors, "level": level, "lags": lags}
         leading = {effect_plots.importance: _SHARES, effect_plots.observed: _OBSERVED}
         if (ordered := effect_plots.ordered_columns(fit, j)).size > 0.9 * len(fit.encoder.columns):
             del leading[effect_plots.importance]
-        effects = (
-            [_picture(partial(effect_plots.profile, fit, **options), _PROFILE, (9, 3.7))]
-            if ordered.size
-            else []
-        )
+        wide = _pictures(fit, j, {effect_plots.profile: _PROFILE}, (9, 3.7)) if ordered.size else []
         if (count := len(largest_effects(fit, j))) > len(ordered):
-            size = 8, max(1.4 + 0.22 * min(count, 20), 2.4)
-            effects.append(_picture(partial(plots.coefficients, fit, **options), _EFFECTS, size))
-        pictures = _pictures(fit, j, leading), _effects(fit, j, level), effects
+            draw = partial(plots.coefficients, errors=errors, level=level, lags=lags)
+            wide += _pictures(fit, j, {draw: _EFFECTS}, (8, max(1.4 + 0.22 * min(count, 20), 2.4)))
+        pictures = _pictures(fit, j, leading), _effects(fit, j, level), wide
         targets.append((section, *pictures, _pictures(fit, j, _CAPTIONS)))
     source = f" of {', '.join(path.name for path in files)}" * bool(files and fit.training)
     predictors, columns = len(fit.encoder.columns), fit.encoder.width
@@ -84,12 +79,14 @@ def write_report(
         stream.write(page.encode())
 
 
-def _pictures(fit: Findings, j: int, captions: dict[Any, str]) -> list[Picture]:
+def _pictures(
+    fit: Findings, j: int, captions: dict[Any, str], size: tuple[float, float] = _SMALL
+) -> list[Picture]:
     pictures = []
     for plot, caption in captions.items():
         # A saved or streamed model lacks what some plots need.
         with suppress(Undefined):
-            pictures.append(_picture(partial(plot, fit, target=j), caption, _SMALL))
+            pictures.append(_picture(partial(plot, fit, target=j), caption, size))
     return pictures
 
 

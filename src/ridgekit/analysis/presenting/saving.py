@@ -213,9 +213,9 @@ def _fit(file: Path, model: dict[str, Any], arrays: dict[str, Array]) -> Finding
         raise ValueError("its coefficients do not match its columns")
     for number, covariance in enumerate(model["designs"]):
         places = [j for j, target in enumerate(targets) if target["design"] == number]
-        own, free = _within(arrays, f"{number}/"), targets[places[0]]["quality"]["free"]
-        spectrum, others = covariance and _spectrum(covariance, own, free), _within(own, "typical/")
-        typical = _spectrum(covariance, others, free) if others else None
+        own = _within(arrays, f"{number}/")
+        spectrum, others = covariance and _spectrum(covariance, own), _within(own, "typical/")
+        typical = _spectrum(covariance, others) if others else None
         is_truncated = bool(covariance and covariance["truncated"])
         if own["spread"].shape != width or (spectrum and spectrum.whitened.shape[:1] != width):
             raise ValueError("its covariance does not match its columns")
@@ -301,7 +301,7 @@ def _errors(description: Any, arrays: dict[str, Array], j: int) -> Estimates | N
     return Estimates(description["kind"], centre, error, float(description["df"]), None, scatter)
 
 
-def _spectrum(covariance: dict[str, Any], arrays: dict[str, Array], free: int) -> Spectrum:
+def _spectrum(covariance: dict[str, Any], arrays: dict[str, Array]) -> Spectrum:
     (x_origin, x_offset), (y_origin, y_offset) = arrays["x_centre"], arrays["y_centre"]
     centre, reduction = Centre(x_origin, x_offset, y_origin, y_offset, covariance["weight"]), None
     if "free" in arrays:
@@ -309,5 +309,5 @@ def _spectrum(covariance: dict[str, Any], arrays: dict[str, Array], free: int) -
             arrays["free"], arrays["free_z"], arrays["overlap"], covariance["penalised"], None, None
         )
     d, z, rss, V, scale = (arrays[name] for name in ("d", "z", "rss", "V", "scale"))
-    n = covariance["observations"]
+    n, free = covariance["observations"], 1 + (len(reduction.z) if reduction else 0)
     return Spectrum(d, z, rss, V, None, centre, scale, n, free, "saved", reduction=reduction)

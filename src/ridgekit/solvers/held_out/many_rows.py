@@ -34,7 +34,7 @@ def press(rows: Data, spectrum: Spectrum, alphas: Array, see: See | None = None)
     """Return Σ(e/(1 - h))², (m, k), or None where this is no faster or too rough."""
     if not isinstance(rows, Rows) or rows.on_device or rows.is_wide or not spectrum.noise:
         return None
-    if spectrum.rank < _LEAST_RANK or rows.k > _MOST_TARGETS:
+    if spectrum.rank < _LEAST_RANK or rows.k > _MOST_TARGETS or spectrum.reduction:
         return None
     products, kept = cross_products(rows), shrinkage.kept(spectrum.d, alphas)
     inflation = products.cancellation * (products.squares @ spectrum.whitened**2).mean()

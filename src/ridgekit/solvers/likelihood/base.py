@@ -12,6 +12,8 @@ import scipy.linalg
 from scipy.linalg import lapack
 
 from ridgekit.backend.arrays import Array
+from ridgekit.backend.threads import blocks
+from ridgekit.numerics.cholesky import independent
 
 # A penalty under this share of its column's squares would not keep a matrix definite.
 LEAST_RIDGE = 1e-13
@@ -67,25 +69,16 @@ def inverse(matrix: Array, ridge: Array) -> tuple[Array, float]:
     factor = scipy.linalg.cholesky(matrix.T, lower=True, overwrite_a=True, check_finite=False)
     log_det = 2 * float(np.log(factor.diagonal()).sum())
     lower = lapack.dpotri(factor, lower=1, overwrite_c=1)[0]
-    whole = lower + lower.T
-    np.fill_diagonal(whole, lower.diagonal())
-    return whole, log_det
+    for part in blocks(range(len(lower)), 128):
+        # Mirroring a strip at a time stays in cache.
+        lower[: part.start, part] = lower[part, : part.start].T
+        lower[part, part] += np.tril(lower[part, part], -1).T
+    return lower.T, log_det
 
 
 def membership(sizes: list[int]) -> Array:
     """Return (p, t) zeros and ones, for terms of these sizes that follow each other."""
     return np.repeat(np.eye(len(sizes)), sizes, axis=0)
-
-
-def independent(gram: Array, tolerance: float) -> tuple[Array, Array]:
-    """Return columns that span the rest, whatever their units, and the squares that each adds."""
-    diagonal = gram.diagonal()
-    if not (varies := diagonal > 0).any():
-        return np.zeros(0, dtype=np.intp), np.zeros(0)
-    norms = np.sqrt(np.where(varies, diagonal, 1.0))
-    unit = (gram / np.outer(norms, norms)).T
-    factor, pivots, rank, _ = lapack.dpstrf(unit, tol=tolerance, overwrite_a=1)
-    return pivots[:rank] - 1, (factor.diagonal() * norms[pivots - 1])[:rank] ** 2
 
 
 def least_eigenvalue(gram: Array) -> float:

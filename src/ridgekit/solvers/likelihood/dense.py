@@ -7,6 +7,7 @@ import numpy as np
 from ridgekit.backend.arrays import Array, column_dots, host
 from ridgekit.backend.memory import require_memory
 from ridgekit.data.cross_products import cross_products
+from ridgekit.model.partialled import Partialled
 from ridgekit.numerics.tolerances import EPS
 from ridgekit.solvers.banded import Banded
 from ridgekit.solvers.chooser import AutoSolver
@@ -19,9 +20,12 @@ from ridgekit.solvers.likelihood.base import (
     least_eigenvalue,
     membership,
 )
+from ridgekit.solvers.routes.factor import CANCELS
 
 # More rows would tell a category from other columns more surely, and take longer to read.
 _TRIAL_ROWS = 64
+# Past this variance inflation among the free columns, their cross-products leave too few digits.
+_MOST_INFLATION = 1e3
 
 
 def factorised(banded: Banded) -> Likelihood:
@@ -32,7 +36,13 @@ def factorised(banded: Banded) -> Likelihood:
     problem, columns = banded.problem, [term.columns for term in banded.terms]
     data, kept = problem.data, np.concatenate(columns)
     df, sizes = data.count - data.fit_intercept, list(map(len, columns))
-    if not problem.penalty.is_scaling:
+    left = None if banded.is_dual else Partialled.of(problem, kept)
+    if left and (
+        left.inflation < _MOST_INFLATION
+        and (left.yy >= CANCELS * host(cross_products(data).yy)).all()
+    ):
+        xx, xy, yy, squares, df = *left[:4], data.count - left.free
+    elif not problem.penalty.is_scaling:
         # The rows of diag(d) V' have the same fits, with the free columns projected out.
         spectrum = AutoSolver(problem).spectrum().moved(host)
         F, y, rss = (spectrum.V * spectrum.d).T, spectrum.z, spectrum.rss
@@ -41,18 +51,14 @@ def factorised(banded: Banded) -> Likelihood:
             kernels = [F[:, some] @ F[:, some].T for some in columns]
         else:
             F = F[:, kept]
-            xx, xy, yy = F.T @ F, F.T @ y, rss + column_dots(y, y)
-    elif banded.is_dual:
+            xx, xy, yy, squares = F.T @ F, F.T @ y, rss + column_dots(y, y), column_dots(F, F)
+    else:
         kernels, y = [host(products.xx) for products in banded.products], host(banded.products[0].y)
         rss = np.zeros(data.k)
-    else:
-        products, scale = cross_products(data), problem.scales[1][kept, None]
-        xx = host(products.xx)[np.ix_(kept, kept)] / (scale * scale.T)
-        xy, yy = host(products.xy)[kept] / scale, host(products.yy)
     least = np.array([least_eigenvalue(banded.gram(band)) for band in range(banded.count)])
     spectra = df, banded.bulks / np.clip(sizes, 1, data.n), least, banded.largest
     if not banded.is_dual:
-        evaluate = partial(_primal, xx, xy, yy, membership(sizes))
+        evaluate = partial(_primal, xx, xy, yy, LEAST_RIDGE * squares, membership(sizes))
         return Likelihood(evaluate, *spectra, np.full(len(sizes), True), data.p)
     trial = host(problem.rows.x(slice(min(_TRIAL_ROWS, data.n))))
     is_scanned = np.array([not has_levels(trial, some) for some in columns])
@@ -60,10 +66,12 @@ def factorised(banded: Banded) -> Likelihood:
     return Likelihood(partial(_dual, kernels, y, rss), *spectra, is_scanned, data.n, 100 * EPS)
 
 
-def _primal(xx: Array, xy: Array, yy: Array, members: Array, j: int, alphas: Array) -> Evaluation:
+def _primal(
+    xx: Array, xy: Array, yy: Array, floor: Array, members: Array, j: int, alphas: Array
+) -> Evaluation:
     root = np.sqrt(ridge := members @ alphas)
     # The floor only keeps the matrix definite. In the prior, it would favour large columns.
-    R, log_det = inverse(xx.copy(), np.maximum(ridge, LEAST_RIDGE * xx.diagonal()))
+    R, log_det = inverse(xx.copy(), np.maximum(ridge, floor))
     coef = R @ xy[:, j]
     R *= root
     R *= -root[:, None]

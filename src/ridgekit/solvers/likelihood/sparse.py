@@ -11,6 +11,7 @@ from ridgekit.data.centre import origins
 from ridgekit.data.rows import Rows
 from ridgekit.model.operator import Design
 from ridgekit.model.problem import Problem
+from ridgekit.numerics.cholesky import independent
 from ridgekit.numerics.conjugate_gradients import Limits
 from ridgekit.numerics.tolerances import EPS, LARGEST
 from ridgekit.solvers.banded import Banded
@@ -20,7 +21,6 @@ from ridgekit.solvers.likelihood.base import (
     Evaluation,
     Likelihood,
     has_levels,
-    independent,
     inverse,
     least_eigenvalue,
     membership,
