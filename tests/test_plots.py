@@ -73,7 +73,7 @@ def test_the_report_is_self_contained_and_escaped(tmp_path):
     fit.report(tmp_path / "a.html")
     page = (tmp_path / "a.html").read_text(encoding="utf-8")
     pictures = re.findall(r'src="data:image/svg\+xml;base64,([^"]+)"', page)
-    assert len(pictures) == page.count("src=") == 6
+    assert len(pictures) == page.count("src=") == 9
     for html in (page, fit.summary()._repr_html_()):
         assert not re.search("<script|<b>|href=|http", html)
         assert "町&lt;b&gt;=Bath" in html

@@ -21,11 +21,20 @@ _NUMBERED = re.compile(r"(\D*)(\d+(?:\.\d+)?)(\D*)")
 
 
 def effect(
-    source: Any, name: str, ax: "Axes | None" = None, *, level: float = 0.95, target: Any = 0
+    source: Any,
+    name: str | None = None,
+    ax: "Axes | None" = None,
+    *,
+    level: float = 0.95,
+    target: Any = 0,
 ) -> "Axes":
-    """Draw a variable's curve, or a category's levels, with the limits of `Fit.effect`."""
+    """Draw a variable's curve, or a category's levels, with the limits of `Fit.effect`.
+
+    The default is the variable that matters most.
+    """
     subject = Subject.of(source, None, target)
     answers = Answers(subject.fit, subject.j)
+    name = next(iter(answers.importance())) if name is None else name
     value, middle, lower, upper = answers.effect(name, level).values()
     block, change = answers.blocks_of(name)[0][0], label(subject.response.target.name, 30)
     name = label(block.name if block.has_levels else block.variables[0], 40)
