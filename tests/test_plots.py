@@ -77,7 +77,8 @@ def test_the_report_is_self_contained_and_escaped(tmp_path):
     for html in (page, fit.summary()._repr_html_()):
         assert not re.search("<script|<b>|href=|http", html)
         assert "町&lt;b&gt;=Bath" in html
-    assert "町<b>=Bath" in "".join(ElementTree.fromstring(base64.b64decode(pictures[0])).itertext())
+    drawn = (ElementTree.fromstring(base64.b64decode(picture)).itertext() for picture in pictures)
+    assert any("町<b>=Bath" in "".join(text) for text in drawn)
     fit.save(tmp_path / "m", covariance=False)
     rk.load(tmp_path / "m").report(tmp_path / "a.html")
     assert "confidence intervals" in (tmp_path / "a.html").read_text(encoding="utf-8")

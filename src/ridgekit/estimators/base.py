@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_array, validate_data
 from ridgekit.backend import validation
 from ridgekit.backend.arrays import Array, host, in_precision, is_dask, is_single, on_device
 from ridgekit.data.cluster import as_row_blocks, map_rows
+from ridgekit.estimators import export
 from ridgekit.model.problem import Problem, as_problem
 from ridgekit.model.solution import Solution, predict
 
@@ -22,7 +23,7 @@ def read_matrix(estimator: BaseEstimator, X: Any, *, reset: bool) -> Array:
         # scikit-learn's validation takes longer than a small fit.
         if reset:
             estimator.n_features_in_ = X.shape[1]
-        if estimator.n_features_in_ == X.shape[1]:
+        if vars(estimator).get("n_features_in_") == X.shape[1]:
             return X if type(X) is np.ndarray else validation.as_matrix(X)
     if is_dask(X):
         array = as_row_blocks(X)
@@ -54,7 +55,7 @@ class Estimator(BaseEstimator):
             )
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "solver_" in vars(self) or "_stream" in vars(self)
+        return not vars(self).keys().isdisjoint(("solver_", "coef_", "_stream"))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -109,6 +110,11 @@ class LinearModel(Estimator):
             return self._lazily(X, lambda fitted: fitted)
         return _decide(X, self.coef_, self.intercept_)
 
+    def to_sklearn(self) -> Any:
+        """Return a fitted scikit-learn estimator that predicts the same, for ONNX or skops."""
+        self._require_fitted()
+        return export.as_linear(self)
+
     def _lazily(self, X: Array, finish: Any) -> Array:
         coef, intercept = host(self.coef_), host(self.intercept_)
 
@@ -119,6 +125,7 @@ class LinearModel(Estimator):
 
 
 def _decide(X: Array, coef: Array, intercept: Array) -> Array:
+    coef = coef if hasattr(coef, "ndim") else np.asarray(coef)
     result = predict(X, coef[:, None] if coef.ndim == 1 else coef.T, intercept)
     result = in_precision(result, is_single(X) and is_single(coef))
     return result[:, 0] if coef.ndim == 1 else result

@@ -12,10 +12,13 @@ from sklearn.utils.validation import column_or_1d
 
 from ridgekit.backend import validation
 from ridgekit.backend.arrays import Array, host, is_dask, like, on_device
+from ridgekit.estimators import export
 from ridgekit.estimators.base import LinearModel, Transaction, read_matrix
 from ridgekit.estimators.ridge import checked_alphas, solve_at
+from ridgekit.estimators.streaming import Streaming
 from ridgekit.estimators.tuning import Tuned
 from ridgekit.model.problem import Problem
+from ridgekit.model.solution import Solution
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +29,7 @@ class Labeller:
     is_multilabel: bool
 
     @classmethod
-    def fit(cls, y: Any, weights: Any) -> tuple[Labeller, Array, Array]:
+    def fit(cls, y: Any, weights: Any, classes: Any = None) -> tuple[Labeller, Array, Array]:
         """Return the labeller, the labels as an array, and their columns."""
         if y is None:
             raise ValueError("Fitting requires y to be passed, but the target y is None.")
@@ -43,7 +46,12 @@ class Labeller:
             )
         y = y if y.ndim == 1 else column_or_1d(y, warn=True)
         weights = validation.as_weights(weights, len(y))
-        classes = np.unique(y if weights is None else y[weights > 0])
+        used = y if weights is None else y[weights > 0]
+        if classes is not None and (new := ~np.isin(used, classes)).any():
+            raise ValueError(
+                f"y has the label {used[new][:1].tolist()[0]!r}, which is not in classes."
+            )
+        classes = np.unique(used if classes is None else classes)
         codes = np.searchsorted(classes, y)
         columns = np.arange(len(classes)) if len(classes) > 2 else np.array([1])
         signs = (codes[:, None] == columns).view(np.int8) * np.int8(2) - np.int8(1)
@@ -69,15 +77,35 @@ class _Classifier(ClassifierMixin, LinearModel):
         self, X: Any, y: Any, sample_weight: Any
     ) -> tuple[Problem, Array, Array | None]:
         """Return the problem, the labels, and the weights with the classes' own included."""
-        if not (self.class_weight is None or isinstance(self.class_weight, dict | list)):
-            validation.require_choice(self.class_weight, "class_weight", (None, "balanced"))
         self._labeller, labels, columns = Labeller.fit(y, sample_weight)
         self.classes_ = self._labeller.classes
-        weights = validation.as_weights(sample_weight, len(labels))
-        if self.class_weight:
-            weights = np.ones(len(labels)) if weights is None else weights.copy()
-            weights[weights > 0] *= compute_sample_weight(self.class_weight, labels[weights > 0])
+        weights = self._weights(labels, sample_weight)
         return self._read(X, columns, weights), labels, weights
+
+    def _weights(self, labels: Array, sample_weight: Any) -> Array | None:
+        by_class = self.class_weight
+        if not (by_class is None or isinstance(by_class, dict | list)):
+            validation.require_choice(by_class, "class_weight", (None, "balanced"))
+        weights = validation.as_weights(sample_weight, len(labels))
+        if by_class:
+            weights = np.ones(len(labels)) if weights is None else weights.copy()
+            used = labels[weights > 0]
+            if isinstance(by_class, dict) and labels.ndim == 1:
+                # A batch may lack some of the classes.
+                absent = set(np.setdiff1d(self.classes_, used).tolist())
+                by_class = {label: w for label, w in by_class.items() if label not in absent}
+            weights[weights > 0] *= compute_sample_weight(by_class, used)
+        return weights
+
+    def to_sklearn(self) -> Any:
+        """Return a fitted scikit-learn estimator that predicts the same, for ONNX or skops."""
+        self._require_fitted()
+        return export.as_linear(self, self.classes_, self._decoder.is_multilabel)
+
+    @property
+    def _decoder(self) -> Labeller:
+        """A model whose `coef_` and `classes_` were set by hand has no labeller."""
+        return vars(self).get("_labeller") or Labeller(np.asarray(self.classes_), False)
 
     def decision_function(self, X: Any) -> Array:
         """Return a score for each class, or for two classes that of the second, with shape (n,)."""
@@ -87,8 +115,8 @@ class _Classifier(ClassifierMixin, LinearModel):
         """Return each row's class, or its 0/1 labels."""
         self._require_fitted()
         if is_dask(X):
-            return self._lazily(read_matrix(self, X, reset=False), self._labeller.decode)
-        labels = self._labeller.decode(host(self._decision(X)))
+            return self._lazily(read_matrix(self, X, reset=False), self._decoder.decode)
+        labels = self._decoder.decode(host(self._decision(X)))
         return like(labels, X) if on_device(X) and labels.dtype.kind in "fiub" else labels
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -103,7 +131,7 @@ class _Classifier(ClassifierMixin, LinearModel):
 
 
 @dataclass(eq=False, repr=False)
-class RidgeClassifier(_Classifier):
+class RidgeClassifier(_Classifier, Streaming):
     """Binary, multiclass or multilabel classification by ridge regression on +1 and -1.
 
     Parameters
@@ -141,6 +169,33 @@ class RidgeClassifier(_Classifier):
             alphas = checked_alphas(self)
             self._store(solve_at(self, self._read_labels(X, y, sample_weight)[0], alphas))
         return self
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Add a batch of rows. The model is the one that `fit` gives on all batches so far.
+
+        The first batch needs all the `classes`, unless y has a 0/1 column for each.
+        """
+        checked_alphas(self)
+        if isinstance(self.class_weight, str):
+            raise ValueError("partial_fit cannot balance classes. Give class_weight as a dict.")
+        with Transaction(self):
+            known = (
+                self.classes_
+                if "_stream" in vars(self) or (classes is None and hasattr(self, "classes_"))
+                else None
+            )
+            self._labeller, labels, columns = Labeller.fit(
+                y, sample_weight, known if classes is None else classes
+            )
+            if known is None and classes is None and not self._labeller.is_multilabel:
+                raise ValueError("classes must be passed on the first call to partial_fit.")
+            if known is not None and not np.array_equal(known, self._labeller.classes):
+                raise ValueError(f"classes must be those of the first batch, {known.tolist()}.")
+            self.classes_ = self._labeller.classes
+            return self._add_batch(X, columns, self._weights(labels, sample_weight))
+
+    def _solve(self, problem: Problem) -> Solution:
+        return solve_at(self, problem, checked_alphas(self))
 
 
 @dataclass(eq=False, repr=False)

@@ -1,5 +1,6 @@
 """Kernel ridge regression, at a given penalty or choosing it."""
 
+from copy import copy
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
@@ -24,6 +25,7 @@ from ridgekit.backend.threads import blocks
 from ridgekit.data.centre import origins
 from ridgekit.data.kernel_rows import KernelRows
 from ridgekit.data.rows import Rows
+from ridgekit.estimators import export
 from ridgekit.estimators.base import Estimator, Regressor, Transaction, read_matrix
 from ridgekit.estimators.kernels import Kernel
 from ridgekit.estimators.tuning import Tuned
@@ -147,6 +149,25 @@ class _KernelModel(MultiOutputMixin, Regressor, RegressorMixin, Estimator):
         result = take(xp.concat(parts), back, 1) + like(self.intercept_, X)
         result = in_precision(result, is_single(X) and is_single(self.X_fit_))
         return result[:, 0] if self._y_ndim == 1 else result
+
+    def to_sklearn(self) -> Any:
+        """Return a fitted scikit-learn estimator, or a pipeline, that predicts the same."""
+        self._require_fitted()
+        (kernel, _), *others = self._kernels
+        if others:
+            raise ValueError("scikit-learn has no model whose targets each have their own gamma.")
+        dual = self.dual_coef_[:, None] if self._y_ndim == 1 else self.dual_coef_
+        if self.kernel != "linear":
+            return export.as_kernel(self, dual, kernel.gamma)
+        coef = host(self._coef if self._is_primal else kernel.shifted(self.X_fit_).T @ dual)
+        intercept = host(self.intercept_) - (
+            0.0 if kernel.origin is None else host(kernel.origin) @ coef
+        )
+        linear = copy(self)
+        linear.coef_, linear.intercept_ = (
+            (coef.T, intercept) if self._y_ndim == 2 else (coef[:, 0], np.ravel(intercept)[0])
+        )
+        return export.as_linear(linear)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -10,6 +10,7 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from ridgekit.backend import validation
 from ridgekit.backend.arrays import Array
 from ridgekit.estimators.base import Estimator, Regressor, Transaction
+from ridgekit.estimators.spread import WithSpread
 from ridgekit.estimators.streaming import Streaming
 from ridgekit.model.problem import Problem
 from ridgekit.model.solution import Solution
@@ -42,13 +43,15 @@ def solve_at(estimator: Estimator, problem: Problem, alphas: Array) -> Solution:
         return solver.targets(part).solve(alphas[part] if len(alphas) > 1 else alphas)
 
     solution = solver.solve(alphas) if k == 1 else in_blocks(problem.data, fit)
+    if isinstance(estimator, WithSpread):
+        estimator._keep_covariance(solver, alphas, is_chosen=False)
     direct = solution.iterations is None
     estimator.n_iter_ = np.array([1] * k, np.int32) if direct else solution.iterations
     return solution
 
 
 @dataclass(eq=False, repr=False)
-class Ridge(MultiOutputMixin, Regressor, RegressorMixin, Streaming):
+class Ridge(MultiOutputMixin, Regressor, RegressorMixin, Streaming, WithSpread):
     """Minimise Σw(y - b - x'β)² + alpha·‖β‖².
 
     X may be an array, a data frame, a sparse matrix, a Dask collection, or a PyTorch or CuPy array.
@@ -72,6 +75,8 @@ class Ridge(MultiOutputMixin, Regressor, RegressorMixin, Streaming):
     penalty : array of shape (n_features,) or (n_features, n_features), optional
         A factor for each column's penalty, with 0 for none, or a positive semi-definite
         matrix P for the penalty alpha·β'Pβ. With `standardize`, β is in standard units.
+    store_covariance : bool, default=False
+        Keep n_features × rank numbers, for `predict(X, return_std=True)`.
     copy_X, solver, random_state
         As in scikit-learn, and without effect: X is never written to, and every solver
         name leads to the exact solution.
@@ -100,6 +105,7 @@ class Ridge(MultiOutputMixin, Regressor, RegressorMixin, Streaming):
     random_state: Any = None
     standardize: bool = False
     penalty: Any = None
+    store_covariance: bool = False
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit X, of shape (n, n_features), to y, of shape (n,) or (n, n_targets).

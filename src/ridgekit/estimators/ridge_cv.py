@@ -9,6 +9,7 @@ from sklearn.utils.metaestimators import available_if
 from ridgekit.backend import validation
 from ridgekit.estimators.base import Regressor, Transaction
 from ridgekit.estimators.ridge import Ridge
+from ridgekit.estimators.spread import WithSpread
 from ridgekit.estimators.streaming import Streaming
 from ridgekit.estimators.tuning import Tuned
 from ridgekit.model.problem import Problem
@@ -28,7 +29,7 @@ def _needs_no_rows(model: RidgeCV) -> bool:
 
 
 @dataclass(eq=False, repr=False)
-class RidgeCV(MultiOutputMixin, Regressor, RegressorMixin, Tuned, Streaming):
+class RidgeCV(MultiOutputMixin, Regressor, RegressorMixin, Tuned, Streaming, WithSpread):
     """Ridge regression with the penalty chosen from the data.
 
     Parameters
@@ -37,7 +38,8 @@ class RidgeCV(MultiOutputMixin, Regressor, RegressorMixin, Tuned, Streaming):
         Penalties to try. By default the path is searched from zero to 100 times the largest
         eigenvalue of X'X, where predictions have almost, but not quite, stopped varying.
     scoring : str or callable, optional
-        A scikit-learn scorer to maximise. The default is minus the squared error, or R² with `cv`.
+        A scikit-learn scorer to maximise, or "correlation" for Pearson's r in each target.
+        The default is minus the squared error, or R² with `cv`.
     cv : int, splitter or list of splits, optional
         Folds to use in place of `criterion`. With `groups`, a number gives grouped folds.
     store_cv_results : bool, default=False
@@ -46,7 +48,7 @@ class RidgeCV(MultiOutputMixin, Regressor, RegressorMixin, Tuned, Streaming):
         Give each target its own penalty.
     criterion : {"loo", "gcv", "reml", "aicc", "bic"}, default="loo"
         What to minimise. "loo" is exact leave-one-out.
-    fit_intercept, standardize, penalty
+    fit_intercept, standardize, penalty, store_covariance
         As in `Ridge`.
     gcv_mode
         As in scikit-learn, and without effect.
@@ -80,6 +82,7 @@ class RidgeCV(MultiOutputMixin, Regressor, RegressorMixin, Tuned, Streaming):
     criterion: str = "loo"
     standardize: bool = False
     penalty: Any = None
+    store_covariance: bool = False
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
         """Choose the penalty and fit. `groups=` goes to the splitter.

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import sklearn
 from sklearn.base import is_classifier
-from sklearn.metrics import get_scorer
+from sklearn.metrics import get_scorer, make_scorer
 from sklearn.model_selection import LeaveOneOut, StratifiedGroupKFold, check_cv
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
@@ -15,6 +15,7 @@ from ridgekit.data.base import Data
 from ridgekit.data.groups import as_labels
 from ridgekit.data.splits import Split, as_splits, balanced, consecutive, require_folds, splits_of
 from ridgekit.estimators.base import Estimator
+from ridgekit.estimators.scoring import correlation_score
 from ridgekit.solvers.held_out.stand_ins import Splits
 
 
@@ -29,6 +30,10 @@ class Routing(Estimator):
             raise ValueError(
                 f"scoring must be the name of a scorer, or a callable, not {self.scoring!r}."
             )
+        if self.scoring == "correlation" and not is_classifier(self):
+            scorer = make_scorer(correlation_score)
+            routes = sklearn.get_config()["enable_metadata_routing"]
+            return scorer.set_score_request(sample_weight=True) if routes else scorer
         scorer = get_scorer(self.scoring or ("accuracy" if is_classifier(self) else "r2"))
         routes = self.scoring is None and sklearn.get_config()["enable_metadata_routing"]
         return scorer.set_score_request(sample_weight=True) if routes else scorer

@@ -15,9 +15,10 @@ from ridgekit.backend.arrays import Array, host
 from ridgekit.backend.threads import blocks
 from ridgekit.data.rows import Rows
 from ridgekit.exceptions import warn
-from ridgekit.selection.losses import FoldLoss, mean_error, unexplained
+from ridgekit.selection.losses import FoldLoss, mean_error, uncorrelated, unexplained
 from ridgekit.selection.objectives import pooled
 from ridgekit.selection.search import Score
+from ridgekit.solvers.held_out.fold import correlations
 from ridgekit.solvers.held_out.folds import Folds
 from ridgekit.solvers.held_out.leave_one_out import LeaveOneOut
 
@@ -25,8 +26,9 @@ from ridgekit.solvers.held_out.leave_one_out import LeaveOneOut
 _BLOCK_ELEMENTS = 2**23
 
 
-# Scorers that need only each fold's squared errors.
-FROM_SQUARED_ERRORS: dict[str, FoldLoss] = {
+# Scorers that need only each fold's sums of squares and products.
+FROM_MOMENTS: dict[str, FoldLoss] = {
+    "correlation": uncorrelated,
     "r2": unexplained,
     "neg_mean_squared_error": mean_error,
     "neg_root_mean_squared_error": partial(mean_error, power=0.5),
@@ -42,10 +44,18 @@ def _r_squared(residuals: Array, y: Array, mean: Callable[[Array], Array]) -> Ar
 # take longer to check one penalty's input. None leaves a special case to them.
 FROM_RESIDUALS: dict[str, Callable[[Array, Array, Callable[[Array], Array]], Array | None]] = {
     "r2": _r_squared,
+    "correlation": lambda e, y, mean: correlations(y[:, None, :] - e, y, mean),
     "neg_mean_absolute_error": lambda e, _, mean: -mean(np.abs(e)),
     "neg_mean_squared_error": lambda e, _, mean: -mean(e * e),
     "neg_root_mean_squared_error": lambda e, _, mean: -np.sqrt(mean(e * e)),
 }
+
+
+def correlation_score(y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:
+    """Return Pearson's r, averaged over the targets."""
+    y, fitted = (np.reshape(values, (len(y_true), -1)) for values in (y_true, y_pred))
+    mean = partial(np.average, axis=0, weights=sample_weight)
+    return float(correlations(fitted[:, None, :], y, mean).mean())
 
 
 class _Predictions(RegressorMixin, BaseEstimator):

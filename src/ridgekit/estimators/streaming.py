@@ -5,20 +5,21 @@ from dataclasses import replace
 from typing import Any, Self
 
 from ridgekit.backend import validation
-from ridgekit.backend.arrays import host, is_single
+from ridgekit.backend.arrays import Array, host, is_single
 from ridgekit.data.rows import Rows
-from ridgekit.estimators.base import LinearRegressor, Transaction, read_matrix
+from ridgekit.estimators.base import LinearModel, Transaction, read_matrix
 from ridgekit.exceptions import warn
+from ridgekit.inference.posterior import Posterior
 from ridgekit.model.penalty import as_penalty
 from ridgekit.model.problem import Problem
 from ridgekit.model.solution import Solution
 from ridgekit.solvers.compress import Compressed
 
 _FITTED = {"coef_", "intercept_", "solver_", "n_iter_"}
-_FITTED |= {"alpha_", "best_score_", "alpha_is_estimate_"}
+_FITTED |= {"alpha_", "best_score_", "alpha_is_estimate_", "_posteriors"}
 
 
-class Streaming(LinearRegressor):
+class Streaming(LinearModel):
     _stream: Compressed | None
 
     def _solve(self, problem: Problem) -> Solution:
@@ -58,11 +59,25 @@ class Streaming(LinearRegressor):
             if (stream := self._stream) is None:
                 raise ValueError("Every row so far has weight zero, so there is no model yet.")
             # The model is that of the last batch's parameters, whenever it is asked for.
-            model = copy(self).set_params(**self._stream_params)
+            model: Any = copy(self).set_params(**self._stream_params)
             if not model.fit_intercept:
                 stream = stream.about(0 * stream.x_origin, 0 * stream.y_origin)
             solution = model._solve(model._problem(stream.rows()))
             intercept = solution.intercept + (stream.y_origin - stream.x_origin @ solution.coef)
             model._store(solution._replace(intercept=intercept))
-            state.update({key: value for key, value in vars(model).items() if key in _FITTED})
+            if "_posteriors" in vars(model):
+                model._posteriors = [_shifted(one, stream.x_origin) for one in model._posteriors]
+            # What the caller has set by hand stays.
+            state.update({key: vars(model)[key] for key in _FITTED & vars(model).keys()} | state)
         return object.__getattribute__(self, name)
+
+
+def _shifted(posterior: Posterior, origin: Array) -> Posterior:
+    """Return the posterior for rows that still have their origin."""
+    spectrum = posterior.spectrum
+    centre = replace(
+        spectrum.centre,
+        x_origin=origin,
+        x_offset=spectrum.centre.x_origin + spectrum.centre.x_offset,
+    )
+    return replace(posterior, spectrum=replace(spectrum, centre=centre))

@@ -9,7 +9,8 @@ from ridgekit.backend import validation
 from ridgekit.backend.arrays import Array, host, in_precision, is_dask
 from ridgekit.backend.shuffles import in_fixed_order
 from ridgekit.estimators.routing import Routing
-from ridgekit.estimators.scoring import FROM_SQUARED_ERRORS, Scoring
+from ridgekit.estimators.scoring import FROM_MOMENTS, Scoring
+from ridgekit.estimators.spread import WithSpread
 from ridgekit.exceptions import Undefined
 from ridgekit.model.problem import Problem
 from ridgekit.model.solution import Solution
@@ -51,7 +52,7 @@ class Tuned(Routing):
         validation.require_flags(alpha_per_target=each, store_cv_results=stores)
         is_scored = self.cv is not None or self.scoring is not None
         ways = {"scoring" if self.cv is None else "cv": is_scored}
-        ways[f"criterion={self.criterion!r}"] = self.criterion != "loo"
+        ways[f"criterion={self.criterion!r}"] = self.criterion != type(self).criterion
         validation.require_one_way(ways)
         alphas, per_target = self._grid(), each and data.k > 1
         if weights is not None and data.in_memory:
@@ -61,7 +62,7 @@ class Tuned(Routing):
         as_fitted = for_scorer.keys() <= {"sample_weight"}
         as_fitted &= for_scorer.get("sample_weight") is weights
         if splits and as_fitted and not (is_classifier(self) or callable(self.scoring)):
-            loss = FROM_SQUARED_ERRORS.get(self.scoring or "r2")
+            loss = FROM_MOMENTS.get(self.scoring or "r2")
         needs_scorer = is_scored and not loss
         is_at_hand = data.in_memory and (splits or AutoSolver(problem).can_decompose)
         if (needs_scorer or stores) and not is_at_hand:
@@ -70,7 +71,8 @@ class Tuned(Routing):
                 "On a cluster use neither, nor a classifier's cv. On huge sparse data pass cv=5."
             )
         scorer = self._scoring(problem, X, y, for_scorer, per_target) if needs_scorer else None
-        return Tuning(self.criterion, splits, loss or unexplained, scorer, alphas, per_target, True)
+        criterion = "loo" if is_scored else self.criterion
+        return Tuning(criterion, splits, loss or unexplained, scorer, alphas, per_target, True)
 
     def _scoring(
         self, problem: Problem, X: Any, y: Any, params: dict[str, Any], per_target: bool
@@ -91,6 +93,8 @@ class Tuned(Routing):
         best, solution = tuned_fit(solver := AutoSolver(problem), tuning)
         self._record(best, tuning, solver)
         self.alpha_is_estimate_ = solution.is_approximate
+        if isinstance(self, WithSpread):
+            self._keep_covariance(solver, best.alpha, is_chosen=True)
         return solution
 
     def _model(self, alpha: float, coef: Array, intercept: Array) -> Any:
@@ -104,8 +108,7 @@ class Tuned(Routing):
 
     def _record(self, best: Minimum, tuning: Tuning, solver: AutoSolver) -> None:
         several = len(best.alpha) > 1
-        is_r2 = tuning.splits and not tuning.scorer and tuning.loss is unexplained
-        score = 1 - best.score if is_r2 else -best.score
+        score = as_score(best.score, tuning)
         self.alpha_ = best.alpha if several else float(best.alpha[0])
         self.best_score_ = score if several else float(score[0])
         for name in ("cv_results_", "cv_alphas_"):
@@ -117,6 +120,11 @@ class Tuned(Routing):
             results = _held_out(solver, alphas, tuning.splits, self.scoring is not None)
             results = results[:, :, 0] if self._y_ndim == 1 else results.swapaxes(1, 2)
             self.cv_alphas_, self.cv_results_ = alphas, in_precision(results, self._single)
+
+
+def as_score(loss: Array, tuning: Tuning) -> Array:
+    is_r2 = tuning.splits and not tuning.scorer and tuning.loss is unexplained
+    return 1 - loss if is_r2 else -loss
 
 
 def _held_out(solver: AutoSolver, alphas: Array, splits: Splits | None, predictions: bool) -> Array:

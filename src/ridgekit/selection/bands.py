@@ -38,7 +38,9 @@ class BandFit(NamedTuple):
 def tune_bands(problem: Problem, bands: Array, tuning: Tuning, count: int, rng: Any) -> BandFit:
     """Give each target REML's penalties, or the best of `count` candidates drawn by `rng()`."""
     data, fits, factors = problem.data, [], None
-    is_exact = tuning.criterion == "reml" and not tuning.splits and data.k <= _MOST_EXACT_TARGETS
+    is_exact = (
+        tuning.criterion == "reml" and tuning.alphas is None and data.k <= _MOST_EXACT_TARGETS
+    )
 
     def fit_block(block: slice) -> Solution:
         nonlocal factors
@@ -53,7 +55,7 @@ def tune_bands(problem: Problem, bands: Array, tuning: Tuning, count: int, rng: 
         fits.append(fit[:2])
         return fit.solution
 
-    solution = in_blocks(data, fit_block)
+    solution = fit_block(slice(0, data.k)) if tuning.scorer else in_blocks(data, fit_block)
     alphas, losses = map(np.concatenate, zip(*fits, strict=True))
     return BandFit(alphas, losses, solution)
 
@@ -107,8 +109,8 @@ def _best(judge: Banded, factors: Array, tuning: Tuning, folds: Any) -> Minimum:
     else:
         (objective := tuning.objective([judge.solver(factors)])).require_defined()
     if judge.count == 1 or not objective.parts[0].is_exact_at(np.inf):
-        return objective.minimize(None, objective.finite)
-    grid = _grid(judge, factors, objective.bracket())
+        return objective.minimize(tuning.alphas, objective.finite)
+    grid = _grid(judge, factors, objective.bracket()) if tuning.alphas is None else tuning.alphas
     # Ranking folds needs no careful decomposition. The final fit gets its own.
     return best_on_grid(objective(grid), grid) if folds else objective.minimize(grid)
 

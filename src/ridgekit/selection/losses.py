@@ -7,6 +7,7 @@ import numpy as np
 
 from ridgekit.backend.arrays import Array, column_dots, double, host
 from ridgekit.selection.search import Score
+from ridgekit.solvers.held_out.fold import correlations_of
 from ridgekit.solvers.held_out.folds import Folds
 
 FoldLoss = Callable[[Folds], Score]
@@ -45,6 +46,16 @@ def mean_error(folds: Folds, power: float = 1.0) -> Score:
         return sum(mean**power for mean in means) / len(sizes)
 
     return score
+
+
+def uncorrelated(folds: Folds) -> Score:
+    """Minus Pearson's r, averaged over the folds. Folds of under three rows are pooled."""
+    if min(map(len, folds.tests)) > 2:
+        return lambda alphas: -sum(folds.correlations(alphas)) / len(folds.tests)
+    tests = np.concatenate(folds.tests)
+    return lambda alphas: (
+        -correlations_of(folds.rows, tests, np.concatenate(list(folds.residuals(alphas))))
+    )
 
 
 def _overall_ss(folds: Folds) -> Array:

@@ -5,14 +5,15 @@ With predictions P diag(1/(λ + alpha)) c and G = P'P, the squared error's quadr
 After one matrix product, any alpha then costs O(r) per target.
 """
 
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ridgekit.backend.arrays import Array, column_dots, host, like, namespace
+from ridgekit.backend.arrays import Array, column_dots, host, like, namespace, zeros
 from ridgekit.backend.threads import blas_for, blocks
 from ridgekit.data.cross_products import CrossProducts
 from ridgekit.data.rows import Rows
@@ -28,11 +29,31 @@ _TOLERANCE = 1e-10
 
 
 class Moments(NamedTuple):
-    """P'P (r, r), P'y (r, k) and y'y (k,) of held-out rows."""
+    """P'P (r, r), P'y (r, k) and y'y (k,) of held-out rows, and their weighted sums of P and y."""
 
     pp: Array
     py: Array
     yy: Array
+    p: Array
+    y: Array
+
+
+def correlations(fitted: Array, y: Array, mean: Callable[[Array], Array]) -> Array:
+    """Return Pearson's r, (m, k), of (n, m, k) predictions with (n, k) targets."""
+    fitted, y = fitted - fitted[:1], (y - y[:1])[:, None, :]
+    fitted, y = fitted - mean(fitted), y - mean(y)
+    return _ratio(mean(fitted * y), mean(fitted * fitted) * mean(y * y))
+
+
+def correlations_of(rows: Rows, positions: Any, residuals: Array) -> Array:
+    y, weights = host(rows.y(positions)).astype(np.float64), host(rows.row_weights(positions))
+    mean = partial(np.tensordot, weights / weights.sum(), axes=1)
+    return correlations(y[:, None, :] - residuals, y, mean)
+
+
+def _ratio(products: Array, squares: Array) -> Array:
+    """What does not vary has a correlation of 0."""
+    return products / np.sqrt(np.where(squares > 0, squares, np.inf))
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,12 +81,17 @@ class ErrorCurve:
         return cls(poles, size**2, moments.yy, single, c * paired)
 
     @np.errstate(over="ignore", invalid="ignore", divide="ignore")
-    def __call__(self, alphas: Array) -> Array | None:
-        """Return the squared errors, (m, k), or None if they cancel too far to keep digits."""
-        xp = namespace(self.poles)
-        inverse = 1 / (like(alphas / self.unit, self.poles)[:, None] + self.poles)
-        errors = self.yy + inverse @ self.single + inverse**2 @ self.double
-        size = self.yy + abs(inverse) @ abs(self.single) + inverse**2 @ abs(self.double)
+    def __call__(self, alphas: Array, is_balanced: bool = False) -> Array | None:
+        """Return the squared errors, (m, k), or None if they cancel too far to keep digits.
+
+        With no y, the single poles add up to zero. `is_balanced` takes that sum out exactly.
+        """
+        xp, scaled = namespace(self.poles), like(alphas / self.unit, self.poles)[:, None]
+        first = inverse = 1 / (scaled + self.poles)
+        if is_balanced:
+            first = inverse * (1 - self.poles) / (scaled + 1)
+        errors = self.yy + first @ self.single + inverse**2 @ self.double
+        size = self.yy + abs(first) @ abs(self.single) + inverse**2 @ abs(self.double)
         return host(errors) if bool(xp.all(4 * EPS * size <= _TOLERANCE * errors)) else None
 
 
@@ -86,31 +112,54 @@ class Fold:
         ]
         return host(xp.concat(sums))
 
+    def correlations(self, alphas: Array) -> Array:
+        """Return the correlation of the predictions with the targets, with shape (m, k)."""
+        spectrum = self.spectrum
+        if not (spectrum.is_estimate or spectrum.reduction):
+            curve, products, yy = self._about_means
+            if (squares := curve(alphas, is_balanced=True)) is not None:
+                return _ratio(host(spectrum.gain(alphas).T @ products), squares * yy)
+        size = max(_BLOCK_ELEMENTS // (max(self.test.p, self.test.n) * self.test.k), 1)
+        each = (self.residuals(alphas[part]) for part in blocks(range(len(alphas)), size))
+        return np.vstack([correlations_of(self.test, slice(None), some) for some in each])
+
+    @cached_property
+    def _about_means(self) -> tuple[ErrorCurve, Array, Array]:
+        """The predictions' squares, each direction's product with y, and y's squares."""
+        (pp, py, yy, p, y), weight = self._moments(), float(host(self.test.row_weights()).sum())
+        curve = ErrorCurve.of(self.spectrum, Moments(pp - p[:, None] * p / weight, 0.0, 0.0, p, y))
+        squares = host(yy - y * y / weight)
+        squares = np.where(squares > _TOLERANCE * host(yy), squares, 0.0)
+        return curve, (py - p[:, None] * y / weight) * self.spectrum.z, squares
+
     def residuals(self, alphas: Array) -> Array:
         """Return the held-out residuals, with shape (n, m, k)."""
         errors = namespace(self.spectrum.d).concat(list(self._errors(alphas)))
         return host(errors) / host(self.test.root_weights())[:, None, None]
 
-    def _products(self, coef: Array, span: range) -> Iterator[tuple[Array, Array]]:
-        """Yield blocks of X coef and of y, about the training centre and times √w."""
+    def _products(self, coef: Array, span: range) -> Iterator[tuple[Array, Array, Array]]:
+        """Yield blocks of X coef and of y, about the training centre and times √w, and √w."""
         fitted = (centre := self.spectrum.centre).times(coef)
         for block in self.test.blocks(span, centre.x_origin, centre.y_origin):
-            yield fitted(block.X, block.root), centre.y_of(block)
+            yield fitted(block.X, block.root), centre.y_of(block), block.root
 
     def _errors(self, alphas: Array) -> Iterator[Array]:
         xp, test = namespace(self.spectrum.d), self.test
         coef = xp.reshape(xp.permute_dims(self.spectrum.coef_path(alphas), (1, 0, 2)), (test.p, -1))
-        for fitted, Y in self._products(coef, range(test.n)):
+        for fitted, Y, _ in self._products(coef, range(test.n)):
             yield Y[:, None, :] - xp.reshape(fitted, (-1, len(alphas), test.k))
 
     @cached_property
     def curve(self) -> ErrorCurve:
+        with blas_for(self.spectrum.rank if self.test.k < 256 else 0):
+            return ErrorCurve.of(self.spectrum, self._moments())
+
+    def _moments(self) -> Moments:
         spectrum, basis = self.spectrum, self.spectrum.expand(self.spectrum.V)
-        with blas_for(spectrum.rank if self.test.k < 256 else 0):
-            # Cross-products serve only where they served for the training rows too.
-            if self.test.products and spectrum.noise:
-                return ErrorCurve.of(spectrum, self._from_products(basis, self.test.products))
-            return ErrorCurve.of(spectrum, self._from_rows(basis))
+        # Cross-products serve only where they served for the training rows too.
+        if self.test.products and spectrum.noise and not spectrum.reduction:
+            return self._from_products(basis, self.test.products)
+        return self._from_rows(basis)
 
     def _from_products(self, basis: Array, products: CrossProducts) -> Moments:
         dx, dy = self.spectrum.centre.gap_to(products.centre)
@@ -119,6 +168,8 @@ class Fold:
             basis.T @ (products.xx @ basis) + weight * along[:, None] * along,
             basis.T @ products.xy + weight * along[:, None] * dy,
             products.yy + weight * dy * dy,
+            weight * along,
+            weight * dy,
         )
 
     def _from_rows(self, basis: Array) -> Moments:
@@ -127,12 +178,13 @@ class Fold:
             basis = namespace(basis).concat([basis, reduction.free / scale[:, None]], axis=1)
 
         def sums(span: range) -> Moments:
-            total = Moments(0.0, 0.0, 0.0)
-            for P, Y in self._products(basis, span):
+            total = Moments(0.0, 0.0, 0.0, 0.0, 0.0)
+            for P, Y, root in self._products(basis, span):
                 if reduction is not None:
                     P, Y = P[:, :r], Y - P[:, r:] @ reduction.z
-                pp, py, yy = total
-                total = Moments(pp + P.T @ P, py + P.T @ Y, yy + column_dots(Y, Y))
+                roots = (zeros((P.shape[0], 1), P) + root)[:, 0]
+                more = P.T @ P, P.T @ Y, column_dots(Y, Y), roots @ P, roots @ Y
+                total = Moments(*map(operator.add, total, more, strict=True))
             return total
 
         spans = self.test.spans(sums, self.test.p + self.test.k, 2 * r * (r + self.test.k))

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from ridgekit.model.problem import Problem
 from ridgekit.model.spectrum import Accuracy, Spectrum
 from ridgekit.solvers.base import Solver, Wanted
 from ridgekit.solvers.chooser import AutoSolver
-from ridgekit.solvers.held_out.fold import Fold
+from ridgekit.solvers.held_out.fold import Fold, correlations_of
 from ridgekit.solvers.held_out.leave_one_out import LeaveOneOut
 from ridgekit.solvers.held_out.whitening import held_out_errors
 from ridgekit.solvers.routes.iterative import Iterative
@@ -79,6 +79,12 @@ class Folds(ABC):
         weights = self.rows.row_weights()
         each = zip(self.tests, self.residuals(alphas), strict=True)
         return (np.tensordot(weights[test], e * e, 1) for test, e in each)
+
+    def correlations(self, alphas: Array) -> Iterator[Array]:
+        """Yield the correlation of each fold's predictions with its targets, with shape (m, k)."""
+        return map(
+            partial(correlations_of, self.rows), self.tests, self.residuals(alphas), strict=True
+        )
 
     def tighten(self, alpha: float) -> bool:
         """Ask for accuracy down to `alpha`. Return whether earlier errors fell short of it."""
@@ -198,6 +204,9 @@ class Refits(Folds):
         if self._is_threaded:
             self._side_by_side(lambda fold: fold.curve, [f for f in self if "curve" not in vars(f)])
         return (fold.squared_errors(alphas) for fold in self)
+
+    def correlations(self, alphas: Array) -> Iterator[Array]:
+        return (fold.correlations(alphas) for fold in self)
 
     def tighten(self, alpha: float) -> bool:
         short = alpha < self._least_alpha and not all(a.serves(alpha) for a in self._accuracies)
