@@ -11,7 +11,7 @@ from datasets import plots, problem
 from matplotlib import pyplot
 from numpy.testing import assert_allclose
 from scipy import stats
-from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
+from sklearn.model_selection import GroupKFold, KFold, PredefinedSplit, TimeSeriesSplit
 
 import ridgekit as rk
 
@@ -146,12 +146,55 @@ def test_validation_is_refitting_by_hand(cv):
 
 def test_validation_of_an_array_and_of_a_frame_that_has_changed():
     X, y = problem(3, 30, 25, noise=5)
-    frame = pd.DataFrame(X).add_prefix("x").assign(y=y)
-    fit = rk.fit(frame, "y")
-    frame.loc[:, "x0"], frame["new"] = 0.0, y
-    got = fit.validate()
-    pd.testing.assert_frame_equal(got, rk.fit(X, y).validate())
-    assert got.rmse["ridge"] < got.rmse["least squares"]
+    frame, bounds = pd.DataFrame(X).add_prefix("x").assign(y=y), {"x1": [-99, 99]}
+    fit, want = rk.fit(frame, "y", bounds=bounds), rk.fit(X, y).validate()
+    frame["x0"], frame["new"], bounds["x1"][0] = 0.0, y, 98
+    pd.testing.assert_frame_equal(fit.validate(), want)
+    assert want.rmse["ridge"] < want.rmse["least squares"]
+    for stream in (False, True):
+        fit = rk.fit({"x": X[:, 0], "y": y}, "y", smooth=True, stream=stream)
+        y *= 2
+        with pytest.raises(ValueError, match="has changed"):
+            fit.validate()
+
+
+@pytest.mark.filterwarnings("ignore:The groups parameter is ignored")
+def test_a_fold_keeps_the_terms_and_makes_do_with_fewer_groups():
+    level = np.array([*"abcd"] * 75)
+    level[:3] = "e"
+    table = TABLE.assign(k=level, y=TABLE.y + 9 * (level == "a"), block=np.arange(300) // 60)
+    got = rk.fit(table, formula="y ~ k + z", alpha={"k": 0.01, "shared": 1e6}).validate()
+    assert got.r_squared["ridge"] > 0.8
+    for cv in (5, PredefinedSplit(table.block)):
+        assert (
+            rk.fit(table, formula="y ~ k + z", groups="block", cv=cv).validate().r_squared["ridge"]
+            > 0.8
+        )
+
+
+def test_a_coefficient_at_its_bound_gives_no_evidence_anywhere():
+    fit = rk.fit(TABLE, formula="y ~ z + u", bounds={"z": (None, 0)})
+    assert fit.contrast({"z": 1}).to_dict() == pytest.approx(
+        {"estimate": 0} | dict.fromkeys(["std_error", "lower", "upper", "p_value"], np.nan),
+        nan_ok=True,
+    )
+    assert fit.effect("z").lower.isna().all()
+    assert fit.terms().p_value["shared"] == fit.to_frame().p_value["u"]
+
+
+def test_an_effect_stays_within_the_data():
+    table = TABLE.assign(e=np.exp(2 * TABLE.z))
+    for right in ("e", "sqrt(e) + log(e)"):
+        value = rk.fit(table, formula=f"y ~ {right}").effect("e").value
+        assert_allclose(value.iloc[[0, -1]], [table.e.min(), table.e.max()])
+
+
+def test_posterior_limits_are_about_the_ridge_estimate():
+    fit = rk.fit(TABLE, formula=MODEL)
+    frame = fit.to_frame("posterior")
+    want = frame.filter(like="site=", axis=0)[["lower", "upper"]]
+    assert_allclose(fit.effect("site", errors="posterior")[["lower", "upper"]], want)
+    assert_allclose(fit.contrast({"z": 1}, errors="posterior"), frame.loc["z"].drop("vif"))
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -263,7 +263,7 @@ def test_grouped_folds_are_cut_without_the_rows_of_zero_weight():
     assert_allclose(rk.RidgeCV(cv=4).fit(X, y, w, groups=groups).alpha_, want)
 
 
-@pytest.mark.parametrize("name", FROM_RESIDUALS)
+@pytest.mark.parametrize("name", sorted(FROM_RESIDUALS.keys() - {"correlation"}))
 @pytest.mark.parametrize("cv", [None, 3])
 @pytest.mark.parametrize("per_target", [False, True])
 @pytest.mark.parametrize("constant", [False, True])

@@ -186,10 +186,8 @@ def many_levels():
 
 def test_a_table_with_many_levels_is_sparse_and_exact():
     frame = many_levels()
-    fit = rk.fit(frame, "y")
-    want = rk.fit(
-        pd.get_dummies(frame[["user", "item"]]).to_numpy(float), frame.y, standardize=False
-    )
+    fit, X = rk.fit(frame, "y"), pd.get_dummies(frame[["user", "item"]]).to_numpy(float)
+    want = rk.fit(X, frame.y, standardize=False, bands={"user": range(frame.user.nunique())})
     assert fit.path.solver.data.is_sparse
     errors = (np.sort(one.to_frame("posterior").std_error) for one in (fit, want))
     assert_allclose(*errors, rtol=1e-7)
@@ -198,9 +196,9 @@ def test_a_table_with_many_levels_is_sparse_and_exact():
 
 def test_a_table_too_large_to_decompose_says_so(monkeypatch, tmp_path):
     frame = many_levels()
-    want = rk.fit(frame, "y")
+    want = rk.fit(frame, "y", bands=False)
     monkeypatch.setattr(chooser, "MOST_TO_FACTORISE", 10)
-    fit = rk.fit(frame, "y")
+    fit = rk.fit(frame, "y", bands=False)
     fit.save(tmp_path / "m")
     fit.report(tmp_path / "a.html")
     assert_allclose(

@@ -226,6 +226,20 @@ def test_a_given_alpha_fixes_its_terms_and_the_rest_are_learned():
     assert fit.alpha == pytest.approx(rk.RidgeCV(criterion="reml").fit(X, table.y).alpha_)
 
 
+def test_terms_with_no_penalty_give_the_limits_of_free_ones():
+    table = plots(3)
+    zero = rk.fit(table, formula="y ~ s(u) + site", alpha=pd.Series({"s(u)": 0, "site": 0}))
+    free = rk.fit(table, formula="y ~ free(s(u) + site)")
+    assert_allclose(zero.predict_interval(table), free.predict_interval(table))
+
+
+@pytest.mark.parametrize("far", [1e10, 1e12, -1e15])
+def test_a_far_outlier_does_not_break_a_curve(far):
+    table = plots(3)
+    table.loc[3, "x"] = far
+    assert rk.fit(table, formula="y ~ s(x) + site + z").r_squared > 0.5
+
+
 def test_the_path_passes_through_the_fit():
     fit = rk.fit(plots(4), formula="y ~ s(x) + site + soil + z", prior={"z": 1})
     assert_allclose(fit.path.coef(fit.alpha), fit.coef, atol=1e-7)

@@ -225,9 +225,9 @@ def fit(
     if no_bands and options["bands"]:
         raise click.UsageError("Give --band or --no-bands, not both.")
     with _reporting(), ExitStack() as stack:
+        from ridgekit.analysis.answering.validation import validate
         from ridgekit.analysis.presenting import output
         from ridgekit.analysis.presenting.files import require_writable, write_all
-        from ridgekit.analysis.validation import validate
         from ridgekit.inference.errors import as_kind
 
         as_kind(errors, lags)
@@ -287,7 +287,7 @@ def predict(
       ridgekit predict houses.model new.csv --interval 0.95 --keep id --output prices.csv
     """
     with _reporting(), ExitStack() as stack:
-        from ridgekit.analysis.prediction import Predictor
+        from ridgekit.analysis.answering.prediction import Predictor
         from ridgekit.analysis.presenting import output
         from ridgekit.analysis.presenting.files import writing
 

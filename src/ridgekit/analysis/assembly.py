@@ -20,7 +20,7 @@ from ridgekit.data.base import Fingerprint
 from ridgekit.data.centre import Centre
 from ridgekit.data.cross_products import cross_products
 from ridgekit.tables.encoding import Column, Encoder
-from ridgekit.terms.layout import Layout
+from ridgekit.terms.layout import SHARED, Layout
 
 
 def findings_of(inputs: Inputs, request: Request) -> Findings:
@@ -54,7 +54,9 @@ def findings_of(inputs: Inputs, request: Request) -> Findings:
 
 def _is_large(inputs: Inputs, alphas: Array | None) -> bool:
     """A lone category is weighed too if it is large, since that needs no decomposition."""
-    return alphas is None and inputs.encoder.is_sparse and bool(inputs.layout.is_penalised.any())
+    layout = inputs.layout
+    is_lone = layout.names[layout.lead] != SHARED and layout.is_penalised[layout.lead]
+    return alphas is None and inputs.encoder.is_sparse and bool(is_lone)
 
 
 def analyse(

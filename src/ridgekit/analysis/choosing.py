@@ -54,6 +54,8 @@ def choose(inputs: Inputs, part: Part, alphas: Any, request: Request, is_sorted:
     is_default &= not inputs.predicts_by_group
     if is_default and part.groups:
         cv = min(FOLDS, len(part.groups))
+    elif request.is_fold and isinstance(cv, numbers.Integral):
+        cv = min(int(cv), len(part.groups) if part.groups else part.solver.data.n)
     if cv is not None:
         chosen = _by_folds(part, cv, is_sorted)
     elif alphas is not None:

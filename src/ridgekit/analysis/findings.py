@@ -169,6 +169,7 @@ class Findings:
     training: list[Training] = field(default_factory=list)
     inputs: Inputs | None = None
     request: Request | None = None
+    saved_ends: Array | None = None
     files: list[Path] = field(default_factory=list)
     _errors: dict[tuple[Any, Any], list[Estimates]] = field(default_factory=dict, init=False)
 
@@ -191,6 +192,21 @@ class Findings:
     @property
     def targets(self) -> list[str]:
         return [response.name for response in self.responses]
+
+    @cached_property
+    def ends(self) -> Array:
+        """Each column's least and greatest value, (2, p), in the rows that judge the noise."""
+        if self.saved_ends is not None:
+            return self.saved_ends
+        if not self.training:
+            means = self.encoder.by_column(lambda block: block.mean)
+            return means + np.outer([-2, 2], self.responses[0].spread)
+        sample = self.trained("This", 0)[0].training.part.sample
+        X = sample.rows.stored(sample.positions)
+        ends = X.min(axis=0), X.max(axis=0)
+        return np.array(
+            [end if isinstance(end, np.ndarray) else end.toarray() for end in ends], float
+        )
 
     def lead_alpha(self, response: Response) -> float:
         """Return the penalty that stands for a target's whole model."""
@@ -237,6 +253,9 @@ class Findings:
     ) -> dict[str, Array]:
         response, level = self.responses[j], validation.as_level(level)
         vif = response.vif() if response.has_covariance else response.estimates * np.nan
+        vif[1:][
+            np.isinf(response.alphas)[self.layout.term_of] & (response.choice.alpha < np.inf)
+        ] = 0
         limits = self.errors(errors, lags)[j].columns(level)
         columns = {"estimate": response.estimates, **limits, "vif": vif}
         if self.is_bounded:

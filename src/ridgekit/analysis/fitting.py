@@ -2,14 +2,15 @@
 
 from typing import Any
 
+from ridgekit.analysis.arguments import is_named, target_names
 from ridgekit.analysis.assembly import findings_of
 from ridgekit.analysis.choosing import rereadable
 from ridgekit.analysis.inputs import Shape, prepare
-from ridgekit.analysis.request import Request
+from ridgekit.analysis.request import Request, kept
 from ridgekit.analysis.result import Fit
 from ridgekit.backend import validation
 from ridgekit.exceptions import warn
-from ridgekit.tables.options import ReadOptions
+from ridgekit.tables.options import ReadOptions, listed
 from ridgekit.tables.sources import is_table, paths_in
 from ridgekit.terms.formula import Formula
 
@@ -88,13 +89,17 @@ def fit(
         A message asks for each of these when a table needs it. `on_cluster=True` has Dask's
         workers read the files, one each.
     """
-    request = Request(alpha, criterion, rereadable(cv), bounds, prior, formula is not None)
     validation.require_flags(standardize=standardize, smooth=smooth)
     options, parsed = ReadOptions.of(reading), _formula(formula, data, target, features)
     target = [one.column for one in parsed.targets] if parsed else target
     roles = {"target": target, "features": features, "ignore": ignore, "categorical": categorical}
     roles |= {"unpenalized": unpenalized, "weights": weights, "groups": groups}
-    inputs = prepare(data, roles, options, Shape(standardize, stream, parsed, smooth, bands))
+    if hasattr(alpha, "iloc") and _is_by_target(alpha.index, target):
+        alpha = alpha.to_numpy()
+    request = Request(
+        kept(alpha), criterion, rereadable(cv), kept(bounds), kept(prior), bool(parsed)
+    )
+    inputs = prepare(data, roles, options, Shape(standardize, stream, parsed, smooth, kept(bands)))
     result = Fit.of(findings_of(inputs, request))
     result.files, result.missing = [path.absolute() for path in paths_in(data)], options.missing
     named = criterion if alpha is None and cv is None else None
@@ -109,6 +114,12 @@ def fit(
                 "the rows as independent. With no criterion, the choice allows for that."
             )
     return result
+
+
+def _is_by_target(labels: Any, target: Any) -> bool:
+    """Tell whether a Series of alphas has one for each target, and is not labelled by term."""
+    names = listed(target) if is_named(target) else target_names(target)
+    return all(not isinstance(label, str | tuple) or label in names for label in labels)
 
 
 def _formula(text: Any, data: Any, target: Any, features: Any) -> Formula | None:

@@ -38,6 +38,7 @@ from ridgekit.terms.learning import with_terms
 
 # A file is streamed when its design would have more elements than this.
 _STREAM_ELEMENTS = 2**24
+_CHANGED = "The data has changed since the fit. Fit again."
 
 
 class Shape(NamedTuple):
@@ -61,6 +62,7 @@ class Inputs:
         unit: What the rows' names count: "line" or "row".
         array_width: The number of columns, if the data was an array.
         predicts_by_group: Whether the groups are also a predictor.
+        own_terms: In a fold, the terms of the whole fit.
         source: What reads the table again. None if `data` is the caller's array.
     """
 
@@ -76,13 +78,14 @@ class Inputs:
     unit: str = "row"
     array_width: int | None = None
     predicts_by_group: bool = False
+    own_terms: tuple[str, ...] = ()
     source: Source | None = None
 
     @cached_property
     def layout(self) -> Layout:
         formula = self.shape.formula
         named = {term.name for term in formula.terms} if formula else ()
-        return Layout.of(self.encoder, self.unpenalized, self.shape.bands, named)
+        return Layout.of(self.encoder, self.unpenalized, self.shape.bands, named, self.own_terms)
 
     @property
     def names(self) -> list[str]:
@@ -94,7 +97,16 @@ class Inputs:
         return self.source is not None and self.data.in_memory
 
     def subsets(self) -> Subsets:
-        return partial(self.source.subsets, self.source.open()) if self.source else self._subsets
+        if not self.source:
+            return self._subsets
+        table = self.source.open()
+        if self.data.in_memory:
+            again, before = _in_memory(table, self.source.full)[0], self.data
+            if again.checksum() != before.checksum():
+                raise ValueError(_CHANGED)
+        else:
+            self.data.map_reduce(lambda _: 0, operator.add)  # Each pass checks its rows.
+        return partial(self.source.subsets, table)
 
     def _subsets(self, train: Array, test: Array) -> tuple[Inputs, Data]:
         rows, positions = self.data.at_hand("This"), np.arange(self.data.n)
@@ -112,11 +124,12 @@ type Subsets = Callable[[Array, Array], tuple[Inputs, Data]]
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """A table as it was given, and how its cells were read."""
+    """A table as it was given, and how it was encoded: as it stands, and with its `full` terms."""
 
     data: Any
     selection: Selection
     plan: Plan
+    full: Plan
     shape: Shape
     stamps: list[Stamp | None]
 
@@ -124,7 +137,7 @@ class Source:
         table = sources.open_table(self.data, self.plan.roles.targets, self.selection)
         is_same = self.stamps == [sheet.stamp for sheet in table.sheets]
         if not is_same or table.map_reduce(len, operator.add) != self.plan.rows:
-            raise ValueError("The data has changed since the fit. Fit again.")
+            raise ValueError(_CHANGED)
         return table
 
     def subsets(self, table: Table, train: Array, test: Array) -> tuple[Inputs, Data]:
@@ -203,7 +216,7 @@ def _from_array(X: Array, given: dict[str, Any], shape: Shape) -> Inputs | None:
 
 
 def _from_table(data: Any, roles: Roles, options: ReadOptions, shape: Shape) -> Inputs:
-    data = sources.snapshot(data)
+    data = sources.as_arrow(data) if sources.is_frame(data) else data
     table = sources.open_table(data, roles.targets, Selection((), options))
     header, formula = table.sheets[0].header, shape.formula
     if roles.features is None and (not formula or formula.has_dot):
@@ -219,22 +232,31 @@ def _from_table(data: Any, roles: Roles, options: ReadOptions, shape: Shape) -> 
         is_large = table.is_remote or _elements(full) > _STREAM_ELEMENTS
         stream = is_large and not sources.is_frame(data)
     shape, stamps = shape._replace(formula=formula, stream=stream), [s.stamp for s in table.sheets]
+    if sources.is_frame(data):
+        names = list(table.selection.names)
+        data = data.select(list(map(header.place, names))).rename_columns(names)
     data = [stamp.path for stamp in stamps if stamp] or data
-    return _planned(table, full, free, Source(data, table.selection, plan, shape, stamps))
+    return _planned(table, full, free, Source(data, table.selection, plan, full, shape, stamps))
 
 
 def _planned(table: Table, plan: Plan, free: list[str], source: Source) -> Inputs:
     encoder, roles, shape = plan.encoder, plan.roles, source.shape
     data, used = _data(table, plan, shape.stream)
-    problem, has_groups = (
-        Problem(data, encoder.penalty(free, shape.standardize)),
-        bool(roles.groups),
+    problem = Problem(data, encoder.penalty(free, shape.standardize))
+    return Inputs(
+        parts_of(problem, encoder, roles.targets, used, plan.has_gaps, bool(roles.groups)),
+        encoder,
+        list(shape.formula.targets if shape.formula else map(Factor, roles.targets)),
+        data,
+        used,
+        shape,
+        unpenalized=free,
+        notes=plan.notes,
+        has_groups=bool(roles.groups),
+        unit="line" if table.sheets[0].separator else "row",
+        predicts_by_group=roles.groups in (roles.features or ()),
+        source=source,
     )
-    parts = parts_of(problem, encoder, roles.targets, used, plan.has_gaps, has_groups)
-    targets = list(shape.formula.targets if shape.formula else map(Factor, roles.targets))
-    found = parts, encoder, targets, data, used, shape, free, plan.notes, has_groups
-    unit = "line" if table.sheets[0].separator else "row"
-    return Inputs(*found, unit, None, roles.groups in (roles.features or ()), source)
 
 
 def _elements(plan: Plan) -> int:

@@ -35,15 +35,21 @@ def notes(inputs: Inputs, criterion: str | None, order: int | None) -> list[str]
 
 def alias_notes(part: Part, response: Response, encoder: Encoder) -> list[str]:
     """An interaction adds up to its main effects by design, so it is not named."""
-    if (spectrum := part.solver.spectrum(np.inf, Wanted.COLUMNS)).reduction:
-        # The free columns of a large model were taken out, and their aliases with them.
-        return []
+    spectrum, spread, levels = (
+        part.solver.spectrum(np.inf, Wanted.COLUMNS),
+        response.spread,
+        response.levels,
+    )
+    if spectrum.reduction:
+        # A large model's spectrum is that of its penalised columns.
+        spread = spread * ~part.solver.penalty.free_columns
+        levels = [some for some in levels if spread[some].any()]
     is_crossed = encoder.by_column(lambda block: isinstance(block, Crossing))
     return [
         f"These columns are exact combinations of each other: {_names(encoder, some)}. "
         "Only the penalty splits their effects."
-        for some in aliased(spectrum, response.spread, response.levels)
-        if not is_crossed[some].any()
+        for some in aliased(spectrum, spread, levels)
+        if len(some) > 1 and not is_crossed[some].any()
     ]
 
 

@@ -62,7 +62,6 @@ class Part:
         ratios: Set if the terms have their own penalties. There is then one target.
         offset: (p,), coefficients whose fit has been taken from the targets.
         totals: (k,), the targets' sums of squares before that.
-        held: (p,), whether a coefficient is held at its offset.
     """
 
     solver: AutoSolver
@@ -73,7 +72,6 @@ class Part:
     ratios: Ratios | None = None
     offset: Array | None = None
     totals: Array | None = None
-    held: Array | None = None
     _solutions: dict[bytes, Solution] = field(default_factory=dict, init=False)
 
     def target(self, column: int) -> Part:
@@ -91,7 +89,7 @@ class Part:
         solver = self.solver.on(data.mapped(change, data.n, data.k))
         sample = replace(self.sample, rows=change(self.sample.rows))
         offset = step if self.offset is None else self.offset + step
-        return replace(self, solver=solver, sample=sample, offset=offset, totals=totals, held=held)
+        return replace(self, solver=solver, sample=sample, offset=offset, totals=totals)
 
     def holding(self, values: Array) -> Part:
         """Hold the coefficients whose `values` are not NaN."""
@@ -135,11 +133,14 @@ def parts_of(
         if used is not None and has_gaps:
             own_used = used.copy()
             own_used[used] = ~np.isnan(problem.rows.y()[:, targets[0]])
-        sample, groups = Sample.of(own), Groups.of(own) if has_groups else None
+        sample, groups = Sample.of(own), several_groups(own) if has_groups else None
         solver = AutoSolver(Problem(own, _with_shared_scale(own, problem.penalty, encoder, sample)))
-        groups = groups if groups and len(groups) > 1 else None
         parts.append(Part(solver, targets, sample, own_used, groups))
     return parts
+
+
+def several_groups(data: Data) -> Groups | None:
+    return groups if len(groups := Groups.of(data)) > 1 else None
 
 
 def _gaps(rows: Rows) -> list[tuple[int, Array, Array]]:

@@ -1,6 +1,7 @@
 """What `rk.fit` was asked to do with the columns of the design."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,20 +30,16 @@ class Request:
         validation.require_choice(self.criterion, "criterion", (None, *CRITERIA, *RULES))
         ways = {"alpha": self.alpha is not None, "cv": self.cv is not None}
         validation.require_one_way(ways | {"criterion": self.criterion not in (None, "reml")})
-        if self.alpha is not None:
-            given = [value for _, value in self.alpha.items()] if self.by_term else self.alpha
-            validation.as_alphas(given if np.size(given) or not self.by_term else 0)
+        for name, value in self.alpha.items() if self.by_term else [(None, self.alpha)]:
+            if value is not None:
+                validation.as_alphas(value, "alpha" if name is None else f"The alpha of {name!r}")
         for name in ("bounds", "prior"):
-            if (given := getattr(self, name)) is not None and not hasattr(given, "items"):
+            if (given := getattr(self, name)) is not None and not isinstance(given, dict):
                 raise ValueError(f"{name} must map coefficients' names to values, not {given!r}.")
 
     @property
     def by_term(self) -> bool:
-        """Whether alpha is by term. A Series may also hold one for each target."""
-        if not hasattr(self.alpha, "items"):
-            return False
-        index = getattr(self.alpha, "index", None)
-        return index is None or "term" in index.names
+        return isinstance(self.alpha, dict)
 
     def alphas(self, count: int) -> Array | None:
         """Return each target's one alpha, if that was given."""
@@ -74,7 +71,7 @@ class Request:
         for place, value in self._by_place(self.prior, names):
             if is_free[place]:
                 raise ValueError(f"{names[place]!r} is not shrunk, so it can have no prior.")
-            if not np.isfinite(number := _number(value, np.nan)):
+            if not np.isfinite(number := as_number(value, np.nan)):
                 raise ValueError(f"The prior of {names[place]!r} must be a number, not {value!r}.")
             offset[place] = number
         return offset if offset.any() else None
@@ -84,7 +81,7 @@ class Request:
         limits = np.repeat([[-np.inf], [np.inf]], len(names), axis=1)
         for place, pair in self._by_place(self.bounds, names):
             is_pair = isinstance(pair, tuple | list | np.ndarray) and len(pair) == 2
-            low, high = map(_number, pair, (-np.inf, np.inf), strict=True) if is_pair else (1, 0)
+            low, high = map(as_number, pair, (-np.inf, np.inf), strict=True) if is_pair else (1, 0)
             if not (low <= high and low < np.inf and high > -np.inf):
                 raise ValueError(
                     f"The bounds of {names[place]!r} must be (low, high) in that order, with None "
@@ -101,8 +98,13 @@ class Request:
                     yield header.place(name), value
 
 
-def _number(value: Any, default: float) -> float:
+def as_number(value: Any, default: float) -> float:
     try:
         return default if value is None else float(value)
     except TypeError, ValueError:
         return np.nan
+
+
+def kept(given: Any) -> Any:
+    """Copy an argument, which the caller may go on to change. Any mapping becomes a dict."""
+    return deepcopy(dict(given.items()) if hasattr(given, "items") else given)

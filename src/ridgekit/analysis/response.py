@@ -207,10 +207,9 @@ class Response:
         for levels in self.levels if self.prior is not None else ():
             values[0] += (mean := self.offset[levels].mean())
             values[1 + levels] -= mean
-        is_same = self.typical is self.whole and not self.levels
-        return self.functionals if is_same else Functionals.coefficients(
-            spectrum, self.levels
-        ), values
+        if self.typical is self.whole and not self.levels:
+            return self.functionals, values
+        return Functionals.coefficients(spectrum, self.levels), values
 
     @property
     def offset(self) -> Array:

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ridgekit.analysis.answers import Answers
+from ridgekit.analysis.answering.answers import Answers
+from ridgekit.analysis.answering.effects import effect_of
+from ridgekit.analysis.answering.prediction import Predictor
+from ridgekit.analysis.answering.validation import MODELS, validate
 from ridgekit.analysis.findings import Findings
-from ridgekit.analysis.prediction import Predictor
 from ridgekit.analysis.presenting.saving import read_model, save
 from ridgekit.analysis.presenting.summary import Summary, summarise
-from ridgekit.analysis.validation import MODELS, validate
 from ridgekit.backend import validation
 from ridgekit.backend.arrays import Array
 from ridgekit.exceptions import Undefined
@@ -138,52 +139,60 @@ class Fit(Findings):
         columns = (self.columns(j, errors, level, lags) for j in range(len(self.responses)))
         return self._stacked([pd.DataFrame(some, index) for some in columns])
 
-    def terms(self) -> "pd.DataFrame":
+    def terms(self, errors: str | None = None) -> "pd.DataFrame":
         """Return each term's number of `columns`, `alpha`, `df`, `std_dev` and `p_value`.
 
         `std_dev` is the root of its variance component, and `p_value` is for no effect at all.
-        A curve's df counts its straight line.
+        A curve's df counts its straight line. `errors` is as in `contrast`.
         """
         import pandas as pd
 
         index = pd.Index(self.layout.names, name="term")
-        return self._stacked([pd.DataFrame(one.terms(), index) for one in self._answers])
+        return self._stacked([pd.DataFrame(one.terms(), index) for one in self._answers(errors)])
 
     def importance(self) -> "pd.Series":
         """Return the variance of each variable's whole contribution, over the target's."""
         import pandas as pd
 
-        each = (pd.Series(one.importance(), name="importance") for one in self._answers)
+        each = (pd.Series(one.importance(), name="importance") for one in self._answers())
         return self._stacked([shares.rename_axis("variable") for shares in each])
 
-    def effect(self, name: str, level: float = 0.95) -> "pd.DataFrame":
-        """Return a curve, a straight line or a category's levels, centred and with limits."""
-        import pandas as pd
+    def effect(self, name: str, level: float = 0.95, errors: str | None = None) -> "pd.DataFrame":
+        """Return a curve, a straight line or a category's levels, centred and with limits.
 
-        return self._stacked([pd.DataFrame(one.effect(name, level)) for one in self._answers])
-
-    def contrast(self, weights: Any, level: float = 0.95) -> "pd.Series":
-        """Return a debiased sum of coefficients, such as `{"town=A": 1, "town=B": -1}`.
-
-        It has the default kind of error. As in `to_frame`, levels are taken against their mean.
+        `errors` is as in `contrast`.
         """
         import pandas as pd
 
-        return self._stacked([pd.Series(one.contrast(weights, level)) for one in self._answers])
+        return self._stacked(
+            [pd.DataFrame(effect_of(one, name, level)) for one in self._answers(errors)]
+        )
+
+    def contrast(self, weights: Any, level: float = 0.95, errors: str | None = None) -> "pd.Series":
+        """Return a debiased sum of coefficients, such as `{"town=A": 1, "town=B": -1}`.
+
+        `errors` is one of `to_frame`'s first five kinds. With "posterior", the sum is that of the
+        ridge estimates, and its limits are a mixed model's.
+        """
+        import pandas as pd
+
+        return self._stacked(
+            [pd.Series(one.contrast(weights, level)) for one in self._answers(errors)]
+        )
 
     def validate(self, cv: Any = 5) -> "pd.DataFrame":
         """Return the pooled held-out errors of this model, of least squares and of the mean.
 
-        The encoding and the penalties are learned again in each fold. `cv` is as in `rk.fit`.
+        The encoding and the penalties are learned again in each fold. `cv` is as in `rk.fit`:
+        a number gives folds of whole groups, or else consecutive blocks of rows.
         """
         import pandas as pd
 
         index = pd.Index(MODELS, name="model")
         return self._stacked([pd.DataFrame(scores, index) for scores in validate(self, cv)])
 
-    @property
-    def _answers(self) -> list[Answers]:
-        return [Answers(self, j) for j in range(len(self.responses))]
+    def _answers(self, errors: str | None = None) -> list[Answers]:
+        return [Answers(self, j, errors) for j in range(len(self.responses))]
 
     def diagnostics(self) -> "pd.DataFrame":
         """Return each row's fitted value, residuals, leverage and Cook's distance.

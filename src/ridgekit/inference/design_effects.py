@@ -53,13 +53,17 @@ class DesignEffects:
         """
         own = self.at_least_measured().corrections[1 + columns]
         noise = column_dots(weights, weights)
-        diagonal = 1 + noise * (_measured(self.scatter, weights) - 1 + own.mean())
+        measured = noise * _measured(self.scatter, weights)
+        diagonal = 1 + measured + noise * (own.mean() - 1)
         size = max(float(w @ diagonal / w.sum()), 1.0)
         spread = (w * w) @ (diagonal**2 + noise**2 * own.var())
         if self.scatter is not None:
             roots = weights * np.sqrt(w)
             across = roots.T @ self.scatter @ roots - roots.T @ roots
             spread += (across**2).sum() - (across.diagonal() ** 2).sum()
+            if self.kind != "robust":
+                # So much of that is the scatter's own sampling error.
+                spread -= ((w @ measured) ** 2 - (w * measured) @ (w * measured)) / self.df
         return size, max(float(spread) / size**2, float(w @ w))
 
 

@@ -91,6 +91,10 @@ def unreached(spectrum: Spectrum, reduced: Array) -> Array:
     # The rounding error of V itself leaves a trace where the row has an exact zero.
     least = np.abs(reduced).min(axis=1, initial=np.inf, where=reduced != 0)
     rest[np.abs(rest) < 1e-10 * least[:, None]] = 0
+    if (reduction := spectrum.reduction) is not None and reduction.root is None:
+        # A free column's entry is all rounding, unless it differs from its aliases.
+        free = reduction.free.any(axis=1)
+        rest[:, free] *= np.abs(rest[:, free]) > 1e-12 * np.abs(reduced).max(axis=1, keepdims=True)
     return rest
 
 

@@ -81,7 +81,7 @@ def typical_factors(whole: Spectrum, alpha: float, terms: list[Array]) -> Array:
 
 
 def p_value(
-    whole: Spectrum, alpha: float, penalised: Array, free: Array, effects: DesignEffects | None
+    whole: Spectrum, alpha: float, effects: DesignEffects | None, penalised: Array, free: Array
 ) -> float:
     """Test that a term has no effect, by the share of the target's squares along its directions.
 
@@ -91,9 +91,8 @@ def p_value(
     own = Conditional.of(whole, alpha, penalised)
     squares, lines = own.spectrum.d**2, _free_directions(whole, alpha, free)
     weights = np.hstack([lines, np.pad(own.weights, ((len(lines) - whole.rank, 0), (0, 0)))])
-    w = np.append(
-        np.ones(lines.shape[1]), squares / (squares + np.median(squares if squares.size else 1))
-    )
+    middle = np.median(squares) if squares.size else 1.0
+    w = np.append(np.ones(lines.shape[1]), squares / (squares + middle))
     z, m = weights.T @ whole.all_z[:, 0], whole.n - whole.free + lines.shape[1]
     if not (total := own.spectrum.rss[0] + z @ z) or not len(w):
         return np.nan
@@ -108,7 +107,8 @@ def p_value(
     result = float(betainc((1 - mean) * count, mean * count, 1 - share))
     if effects and effects.kind != "robust":
         # The size of dependent noise is known only as well as its few groups or runs allow.
-        result = max(result, float(fdtrc(w.sum() ** 2 / spread, effects.df, share / mean)))
+        df = w.sum() ** 2 / spread
+        result = max(result, float(fdtrc(df, df * effects.df, share / mean)))
     return result
 
 

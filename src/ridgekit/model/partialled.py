@@ -37,7 +37,7 @@ class Partialled(NamedTuple):
         if not (count := len(free)):
             return cls(xx, xy[columns], yy, squares, 1.0, int(data.fit_intercept), None)
         rows = whole[free] / np.outer(scale[free], scale)
-        chosen, added = independent(rows[:, free], 1e-11)
+        chosen, added = independent(rows[:, free])
         free, rows = free[chosen], rows[chosen]
         basis = np.linalg.inv(np.linalg.cholesky(rows[:, free])).T
         overlap, z = basis.T @ rows, basis.T @ xy[free]

@@ -46,7 +46,7 @@ class Cholesky:
             return lapack.dpotrs(self.factor, right, lower=1)[0]
 
 
-def independent(gram: Array, tolerance: float) -> tuple[Array, Array]:
+def independent(gram: Array, tolerance: float = 1e-11) -> tuple[Array, Array]:
     """Return columns that span the rest, whatever their units, and the squares that each adds."""
     diagonal = gram.diagonal()
     if not (varies := diagonal > 0).any():

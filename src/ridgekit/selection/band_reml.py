@@ -20,6 +20,8 @@ _BELOW_USUAL, _BELOW_LEAST = 20.0, 12.0
 # In logs: the step of a scan, the spread of eigenvalues that is too small to need one, and the
 # spread past which one evaluation lacks the digits to give all of it.
 _SCAN_STEP, _EVEN, _GRADED = 1.5, 3.0, 18.0
+# With fewer rows the score has many shallow basins, and another start costs little.
+_FEW_ROWS = 20
 # More sweeps seldom find a better basin, and more steps only follow rounding errors.
 _MOST_SWEEPS, _MOST_STEPS, _MOST_HALVINGS = 4, 80, 8
 # In logs: steps under which Newton's beat Fisher's, and need no check. Then the last step, with
@@ -81,10 +83,15 @@ class _Search:
             return Optimum(self._alphas(self.high), 0.0, 0 * self.high)
         best = self._descend(best)
         spread = (self.top - self.least) * (self.likelihood.is_scanned & self.is_learned)
-        if np.count_nonzero(spread > _GRADED) > 1:
-            # Several terms may have to come in together before any of them gains.
-            other = self._descend(self._at(np.where(spread > _GRADED, self.least, self.start)))
-            best = min(best, other, key=lambda point: point.score)
+        # Several terms may have to come in together, or go out, before any of them gains.
+        starts = [np.where(spread > _GRADED, self.least, self.start)] * bool(
+            (spread > _GRADED).sum() > 1
+        )
+        starts += [np.where(self.is_learned, self.high, self.start)] * (self.m < _FEW_ROWS)
+        best = min(
+            [best, *(self._descend(self._at(logs)) for logs in starts)],
+            key=lambda point: point.score,
+        )
         for _ in range(_MOST_SWEEPS):
             before = best
             for term in np.flatnonzero(spread > _EVEN).tolist():

@@ -108,6 +108,11 @@ class Block(ABC):
         return (len(self.levels) if self.has_levels else 1) + self.has_missing
 
     @property
+    def labels(self) -> tuple[str, ...]:
+        """What tells its levels apart."""
+        return self.levels + (MISSING_LABEL,) * self.has_missing
+
+    @property
     def variables(self) -> tuple[str, ...]:
         """The predictors that it is made from."""
         return (self.name,)
@@ -135,10 +140,6 @@ class Column(Block):
     levels: tuple[str, ...] = ()
     mean: float = 0.0
     reading: str | None = None
-
-    @property
-    def labels(self) -> tuple[str, ...]:
-        return self.levels + (MISSING_LABEL,) * self.has_missing
 
     def names(self) -> list[str]:
         if self.has_levels:

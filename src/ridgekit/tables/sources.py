@@ -44,13 +44,6 @@ def is_table(data: Any) -> bool:
     return is_frame(data) or hasattr(data, "columns") or bool(paths_in(data))
 
 
-def snapshot(data: Any) -> Any:
-    """Return a table that later edits to `data` leave as it is, without copying a frame."""
-    if hasattr(data, "iloc") and is_frame(data):
-        return data.copy(deep=False)  # pandas copies on write.
-    return as_arrow(data) if is_frame(data) else data
-
-
 def open_table(data: Any, wanted: list[str], selection: Selection) -> Table:
     """Open `data`. In a file, the header is the row that names the `wanted` columns."""
     if paths := paths_in(data):

@@ -194,7 +194,8 @@ class _Reader:
     def _call(self, text: str) -> list[Wanted]:
         call = _CALL.fullmatch(text)
         if not call or call[1] not in (*FUNCTIONS, "C", "s", "free"):
-            raise ValueError(f"The term {text!r} has an unknown function. {_KNOWN}")
+            hint = " For a factor, write C(g)." * ("factor" in text)
+            raise ValueError(f"The term {text!r} has an unknown function. {_KNOWN}{hint}")
         function, inner, knots = call[1], call[2], KNOTS
         if function == "s" and (option := _KNOTS.fullmatch(inner)):
             inner, knots = option[1], int(option[2])

@@ -37,9 +37,17 @@ class Layout:
 
     @classmethod
     def of(
-        cls, encoder: Encoder, free: list[str], bands: Any = None, named: Collection[str] = ()
+        cls,
+        encoder: Encoder,
+        free: list[str],
+        bands: Any = None,
+        named: Collection[str] = (),
+        own: Collection[str] = (),
     ) -> Layout:
-        """`bands` is as in `rk.fit`. Curves that are not `named` by a formula share a penalty."""
+        """`bands` is as in `rk.fit`. Curves that are not `named` by a formula share a penalty.
+
+        Categories in `own` have their own however few their levels, as in a fold of the rows.
+        """
         is_free, labels = encoder.penalty(free, False).free_columns, _labels(encoder, bands, free)
         lines = {b.numbers[0].name: b.name for b in encoder.blocks if isinstance(b, Curve)}
         keys: dict[tuple[str, str], int] = {}
@@ -51,7 +59,7 @@ class Layout:
                 key = "curve", lines[block.name]
             elif block.kind == "curve":
                 key = "curve", block.name if block.name in named else CURVES
-            elif is_free[span.start] or (bands is not False and _has_own_penalty(block)):
+            elif is_free[span.start] or (bands is not False and _has_own_penalty(block, own)):
                 key = "own", block.name
             else:
                 continue
@@ -77,8 +85,8 @@ class Layout:
         return np.flatnonzero((self.term_of == term) & ~self.is_free)
 
 
-def _has_own_penalty(block: Block) -> bool:
-    return block.has_levels and block.width >= FEWEST_LEVELS
+def _has_own_penalty(block: Block, own: Collection[str]) -> bool:
+    return block.has_levels and (block.width >= FEWEST_LEVELS or block.name in own)
 
 
 def _labels(encoder: Encoder, bands: Any, free: list[str]) -> dict[str, str]:

@@ -88,14 +88,16 @@ class Spline(NamedTuple):
         rises = h * (bends[:-1] + bends[1:]) / 2
         powers = (np.cumsum(rises, axis=0) - rises) * h, bends[:-1] * h**2 / 2
         table = np.vstack([bends[0], *powers, np.diff(bends, axis=0) * h**2 / 6])
-        # With x itself as a first function, one covariance matrix gives all that is needed.
+        # x itself goes first, as the function whose every interval is straight.
         table = np.hstack([np.pad(h, ((1, 2 * len(h)), (0, 0))), table])
         values = cls(knots, table)(x).T
         values -= (means := values @ shares)[:, None]
-        covariance = (values * shares) @ values.T
-        slopes, table[0] = covariance[0, 1:] / covariance[0, 0], -means
+        slopes = values[1:] @ (shares * values[0]) / (shares @ values[0] ** 2)
+        # Beside a far outlier the functions are almost straight, so take the line out first.
+        values = values[1:] - slopes[:, None] * values[0]
+        table[0] = -means
         table = table[:, 1:] - table[:, :1] * slopes
-        variances, axes = np.linalg.eigh(covariance[1:, 1:] - np.outer(covariance[0, 1:], slopes))
+        variances, axes = np.linalg.eigh((values * shares) @ values.T)
         axes = (axes * np.where(bends[1] @ axes < 0, -1, 1))[:, ::-1]
         return cls(knots, table @ axes / np.sqrt(variances.sum()))
 

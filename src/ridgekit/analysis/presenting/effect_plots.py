@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ridgekit.analysis.answers import Answers
+from ridgekit.analysis.answering.answers import Answers
+from ridgekit.analysis.answering.effects import blocks_of, effect_of
 from ridgekit.analysis.findings import Findings
 from ridgekit.analysis.presenting.canvas import BLUE, GREY, ORANGE, Subject, axes, label, scatter
 from ridgekit.backend.arrays import Array
+from ridgekit.terms.blocks import Crossing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,6 +28,7 @@ def effect(
     ax: "Axes | None" = None,
     *,
     level: float = 0.95,
+    errors: str | None = None,
     target: Any = 0,
 ) -> "Axes":
     """Draw a variable's curve, or a category's levels, with the limits of `Fit.effect`.
@@ -33,16 +36,22 @@ def effect(
     The default is the variable that matters most.
     """
     subject = Subject.of(source, None, target)
-    answers = Answers(subject.fit, subject.j)
+    answers = Answers(subject.fit, subject.j, errors)
     name = next(iter(answers.importance())) if name is None else name
-    value, middle, lower, upper = answers.effect(name, level).values()
-    block, change = answers.blocks_of(name)[0][0], label(subject.response.target.name, 30)
+    value, middle, lower, upper = effect_of(answers, name, level).values()
+    block, change = (
+        blocks_of(subject.fit.encoder, name)[0][0],
+        label(subject.response.target.name, 30),
+    )
     name = label(block.name if block.has_levels else block.variables[0], 40)
     change = f"{'slope of' if block.kind == 'slope' else 'effect on'} {change}"
+    if isinstance(block, Crossing):
+        value = np.array([_without_names(block, text) for text in value])
     if block.has_levels:
         order = np.argsort(middle, kind="stable")
         value, middle, lower, upper = (part[order] for part in (value, middle, lower, upper))
-    if block.has_levels and len(value) <= MOST_NAMED:
+    if block.kind == "boolean" or (block.has_levels and len(value) <= MOST_NAMED):
+        value = value if block.has_levels else ["false", "true"]
         y, ax = np.arange(len(value)), axes(ax, height=max(1.4 + 0.2 * len(value), 2.4))
         ax.axvline(0, color=GREY, linewidth=1)
         ax.hlines(y, lower, upper, color=BLUE)
@@ -59,6 +68,14 @@ def effect(
     limits = f", with {100 * level:g}% limits" * bool(np.isfinite(lower).any())
     ax.set_title(name + limits, parse_math=False)
     return ax
+
+
+def _without_names(block: Crossing, level: str) -> str:
+    for name in block.categories:
+        level = level.replace(f"{name}=", "", 1)
+    for factor in block.numbers:
+        level = level.removeprefix(f"{factor.name}:").removesuffix(f":{factor.name}")
+    return level
 
 
 def _band(ax: "Axes", x: Array, middle: Array, lower: Array, upper: Array) -> None:
@@ -94,8 +111,10 @@ def observed(source: Any, ax: "Axes | None" = None, *, target: Any = 0) -> "Axes
     columns, ax = trained.row_columns(), axes(ax)
     y = columns["fitted"] + columns["residual"]
     x, y = own.invert(y - columns["loo_residual"]), own.invert(y)
-    ax.axline((y.mean(), y.mean()), slope=1, color=GREY, linewidth=1)
     scatter(ax, x, y)
+    if "log" in own.functions:
+        ax.set(xscale="log", yscale="log")
+    ax.plot(*[[y.min(), y.max()]] * 2, color=GREY, linewidth=1)
     unit = "group" if trained.part.groups else "row"
     ax.set(xlabel=f"prediction from the other {unit}s", title="Observed against predicted")
     ax.set_ylabel(label(own.column, 40), parse_math=False)

@@ -11,12 +11,12 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-from ridgekit.analysis.answers import Answers
+from ridgekit.analysis.answering.answers import Answers
+from ridgekit.analysis.answering.prediction import Predictor
+from ridgekit.analysis.answering.validation import MODELS, Scores
 from ridgekit.analysis.findings import Findings
-from ridgekit.analysis.prediction import Predictor
 from ridgekit.analysis.presenting.files import write_all
 from ridgekit.analysis.presenting.text import aligned, grid, printable
-from ridgekit.analysis.validation import MODELS, Scores
 from ridgekit.backend.arrays import Array
 from ridgekit.tables import matching
 

@@ -13,7 +13,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from ridgekit import __version__
-from ridgekit.analysis.answers import Answers
+from ridgekit.analysis.answering.answers import Answers
 from ridgekit.analysis.findings import Findings
 from ridgekit.analysis.presenting import effect_plots, plots
 from ridgekit.analysis.presenting.files import require_writable, writing
@@ -27,6 +27,7 @@ _EFFECTS = (
 _SHARES = "The variance of each variable's whole contribution. Related variables share theirs."
 _OBSERVED = "Each row is predicted without it. Points on the line are predicted exactly."
 _PROFILE = "Neighbouring columns are alike, so read the shape of the curve and not single values."
+_MANY_LEVELS = "The limits are a mixed model's, which cover on average over the levels."
 # More pictures of effects would take long to draw, and the rest matter less.
 _MOST_EFFECTS = 12
 _SMALL = (5.8, 3.7)
@@ -64,7 +65,7 @@ def write_report(
     source = f" of {', '.join(path.name for path in files)}" * bool(files and fit.training)
     predictors, columns = len(fit.encoder.columns), fit.encoder.width
     used = f"Used {fit.rows:,} rows{source}. {predictors:,} predictors make {columns:,} columns."
-    title = f"Ridge regression of {', '.join(fit.targets)}"
+    title = f"Ridge regression of {', '.join(response.target.name for response in fit.responses)}"
     page = render(
         "report.html",
         title=title,
@@ -98,13 +99,13 @@ def _effects(fit: Findings, j: int, level: float) -> list[Picture]:
         blocks.sort(key=lambda block: -min(shares[name] for name in block.variables))
     pictures = []
     for block in blocks[:_MOST_EFFECTS]:
-        draw = partial(effect_plots.effect, fit, block.name, level=level, target=j)
-        height = (
-            max(_SMALL[1], 1 + 0.13 * block.width)
-            if block.width <= effect_plots.MOST_NAMED
-            else _SMALL[1]
-        )
-        pictures.append(_picture(draw, f"The effect of {block.name}.", (_SMALL[0], height)))
+        caption, errors, height = f"The effect of {block.name}.", None, _SMALL[1]
+        if block.has_levels and block.width <= effect_plots.MOST_NAMED:
+            height = max(height, 1 + 0.13 * block.width)
+        elif block.has_levels and fit.responses[j].has_covariance:
+            caption, errors = f"{caption} {_MANY_LEVELS}", "posterior"
+        draw = partial(effect_plots.effect, fit, block.name, level=level, errors=errors, target=j)
+        pictures.append(_picture(draw, caption, (_SMALL[0], height)))
     return pictures
 
 

@@ -74,6 +74,7 @@ def save(fit: Findings, file: Path, covariance: bool | int) -> None:
         "coef": np.array([response.coef for response in responses]),
         "intercept": np.array([response.intercept for response in responses]),
     }
+    arrays["ends"] = fit.ends
     if responses[0].prior is not None:
         arrays["prior"] = responses[0].prior
     if fit.training or responses[0].saved_errors:
@@ -236,6 +237,7 @@ def _fit(file: Path, model: dict[str, Any], arrays: dict[str, Array]) -> Finding
             responses[j] = Response(factor, *fit, tuple(target["at_bound"]), errors)
     settings: dict[str, Any] = {name: model[name] for name in _SETTINGS}
     settings["missing"] = tuple(model["missing"])
+    settings["saved_ends"] = arrays.get("ends")
     ordered = [responses[j] for j in range(len(targets))]
     return Findings(ordered, encoder, layout, **settings, remarks=model["notes"], files=[file])
 

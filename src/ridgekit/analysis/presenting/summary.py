@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ridgekit.analysis.answers import Answers
+from ridgekit.analysis.answering.answers import Answers
+from ridgekit.analysis.answering.combinations import KINDS
 from ridgekit.analysis.findings import Findings
 from ridgekit.analysis.presenting.text import (
     Grid,
@@ -131,7 +132,7 @@ def _section(
     lags: int | None,
     folds: bool,
 ) -> Section:
-    response, answers = fit.responses[j], Answers(fit, j)
+    response, answers = fit.responses[j], Answers(fit, j, errors if errors in KINDS else None)
     table, folded, notes = _tables(fit, j, fit.columns(j, errors, level, lags), max_terms, folds)
     notes += model_notes(fit, response)
     notes += interval_notes(response, fit.errors(errors, lags)[j], level, lags, errors is None)
@@ -152,7 +153,12 @@ def _tables(
     fit: Findings, j: int, columns: dict[str, Array], max_terms: int | None, folds: bool
 ) -> tuple[Grid, list[tuple[str, Grid]], list[str]]:
     """Return the coefficients that are shown, those that are folded away, and notes on both."""
-    whole, order = grid("term", ["intercept", *fit.feature_names], columns), largest_effects(fit, j)
+    names, order = ["intercept", *fit.feature_names], largest_effects(fit, j)
+    filled = {name: values for name, values in columns.items() if not np.isnan(values).all()}
+
+    def table(rows: Array) -> Grid:
+        return grid("term", [names[row] for row in rows], {k: v[rows] for k, v in filled.items()})
+
     is_short = max_terms is not None and len(order) > max_terms
     is_shown, folded, notes = np.ones(fit.encoder.width, dtype=bool), [], []
     for block, span in fit.encoder.spans():
@@ -161,7 +167,7 @@ def _tables(
         elif block.has_levels and block.width > _MOST_LEVELS and (folds or is_short):
             is_shown[span], own = False, order[(span.start <= order) & (order < span.stop)]
             title, shown = f"{block.name} ({block.width:,} levels)", np.sort(own[:max_terms])
-            folded.append((title, [whole[0], *(whole[2 + i] for i in shown)]))
+            folded.append((title, table(1 + shown)))
     shown = np.flatnonzero(is_shown)
     if max_terms is not None and len(shown) > max_terms:
         notes.append(
@@ -174,7 +180,7 @@ def _tables(
         notes.append(
             f"Folded under their terms: {titles}. See effect(), or max_terms=None (--all)."
         )
-    return [*whole[:2], *(whole[2 + i] for i in shown)], folded, notes
+    return table(np.append(0, 1 + shown)), folded, notes
 
 
 def _importance(answers: Answers) -> dict[str, str]:

@@ -54,10 +54,9 @@ def number(value: float, digits: int = 4) -> str:
 
 
 def grid(heading: str, names: Iterable[str], columns: dict[str, Array]) -> Grid:
-    """Return a heading and a row for each name, without the columns that have nothing to show."""
-    filled = {name: values for name, values in columns.items() if not np.isnan(values).all()}
-    cells = ([_cell(name, value) for value in values] for name, values in filled.items())
-    return [[heading, *filled], *map(list, zip(names, *cells, strict=True))]
+    """Return a heading and a row for each name."""
+    cells = ([_cell(name, value) for value in values] for name, values in columns.items())
+    return [[heading, *columns], *map(list, zip(names, *cells, strict=True))]
 
 
 def _cell(column: str, value: float) -> str:

@@ -93,7 +93,7 @@ def interval_notes(
     notes = [_CENTRE] * (kind in DEBIASED and is_shrunk)
     notes.append(" ".join(filter(None, [*words, reason])))
     if kind in DEBIASED and response.levels:
-        notes.append("Each level is measured against the mean of its category's levels.")
+        notes.append("Each debiased level is measured against the mean of its category's levels.")
     if np.isnan(response.quality.noise_variance):
         notes.append(
             "The model fits every row exactly, so the noise cannot be told from the signal."

@@ -17,6 +17,8 @@ from ridgekit.numerics.cholesky import independent
 
 # A penalty under this share of its column's squares would not keep a matrix definite.
 LEAST_RIDGE = 1e-13
+# More rows would tell a category from other columns more surely, and take longer to read.
+TRIAL_ROWS = 64
 
 
 class Evaluation(NamedTuple):

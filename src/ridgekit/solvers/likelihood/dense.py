@@ -13,6 +13,7 @@ from ridgekit.solvers.banded import Banded
 from ridgekit.solvers.chooser import AutoSolver
 from ridgekit.solvers.likelihood.base import (
     LEAST_RIDGE,
+    TRIAL_ROWS,
     Evaluation,
     Likelihood,
     has_levels,
@@ -22,8 +23,6 @@ from ridgekit.solvers.likelihood.base import (
 )
 from ridgekit.solvers.routes.factor import CANCELS
 
-# More rows would tell a category from other columns more surely, and take longer to read.
-_TRIAL_ROWS = 64
 # Past this variance inflation among the free columns, their cross-products leave too few digits.
 _MOST_INFLATION = 1e3
 
@@ -60,7 +59,7 @@ def factorised(banded: Banded) -> Likelihood:
     if not banded.is_dual:
         evaluate = partial(_primal, xx, xy, yy, LEAST_RIDGE * squares, membership(sizes))
         return Likelihood(evaluate, *spectra, np.full(len(sizes), True), data.p)
-    trial = host(problem.rows.x(slice(min(_TRIAL_ROWS, data.n))))
+    trial = host(problem.rows.x(slice(min(TRIAL_ROWS, data.n))))
     is_scanned = np.array([not has_levels(trial, some) for some in columns])
     # Any lower, and the rounding in a kernel would outweigh the identity beside it.
     return Likelihood(partial(_dual, kernels, y, rss), *spectra, is_scanned, data.n, 100 * EPS)

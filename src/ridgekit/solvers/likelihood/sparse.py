@@ -18,6 +18,7 @@ from ridgekit.solvers.banded import Banded
 from ridgekit.solvers.chooser import MOST_TO_FACTORISE
 from ridgekit.solvers.likelihood.base import (
     LEAST_RIDGE,
+    TRIAL_ROWS,
     Evaluation,
     Likelihood,
     has_levels,
@@ -32,7 +33,6 @@ _FEWEST_LEVELS = 300
 _DENSE = 0.05
 # The error of an estimated trace falls with the root of the probes, and its cost grows with them.
 _PROBES, _TOLERANCE = 8, 1e-5
-_TRIAL_ROWS = 64
 
 
 def eliminated(banded: Banded) -> Likelihood | None:
@@ -41,7 +41,7 @@ def eliminated(banded: Banded) -> Likelihood | None:
     data, sizes = problem.data, np.array(list(map(len, columns)))
     if sizes.max() < _FEWEST_LEVELS or (data.in_memory and not data.is_sparse):
         return None
-    rows, positions = data.pick(np.arange(0, data.n, max(data.n // _TRIAL_ROWS, 1)))
+    rows, positions = data.pick(np.arange(0, data.n, max(data.n // TRIAL_ROWS, 1)))
     trial = rows.take(positions)
     is_category = np.array([rows.is_sparse and has_levels(trial.stored(), c) for c in columns])
     first = int(np.argmax(sizes * is_category))
@@ -99,7 +99,7 @@ class _Schur:
         unit = np.append(1 / problem.penalty.scales(squares, weight), np.ones(1 + data.k))
         gram = (gram * unit * unit[:, None]).tocsr()
         free = np.append(np.flatnonzero(problem.penalty.free_columns), p)
-        free = free[independent(gram[free][:, free].toarray(), 1e-11)[0]]
+        free = free[independent(gram[free][:, free].toarray())[0]]
         terms = [first, *(term for term in range(len(columns)) if term != first)]
         order = np.concatenate([*(columns[term] for term in terms), free])
         members = membership([len(columns[term]) for term in terms])[:, np.argsort(terms)]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ridgekit.analysis.answers import Answers
+from ridgekit.analysis.answering.combinations import Combinations
 from ridgekit.analysis.arguments import is_named
 from ridgekit.analysis.findings import Findings
 from ridgekit.analysis.inputs import array_names
@@ -115,7 +115,7 @@ class Predictor:
             if self.method == "normal":
                 half = response.half_width(encoded.X, self.level, weights, extra)
                 if self.of == "mean":
-                    half *= self._answers[j].widening(encoded.X, self.level)
+                    half *= self._sums[j].widening(encoded.X, self.level)
                 result[:, j, 1:] += half[:, None] * [-1, 1]
             else:
                 limits = self._deletions[j].jackknife_plus(encoded.X, self.level, weights)
@@ -130,8 +130,8 @@ class Predictor:
         return np.array([r.coef for r in responses]).T, np.array([r.intercept for r in responses])
 
     @cached_property
-    def _answers(self) -> list[Answers]:
-        return [Answers(self.fit, j) for j in range(len(self.fit.responses))]
+    def _sums(self) -> list[Combinations]:
+        return [Combinations(self.fit, j) for j in range(len(self.fit.responses))]
 
     @cached_property
     def _deletions(self) -> list[Deletion]:

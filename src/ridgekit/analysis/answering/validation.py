@@ -12,10 +12,10 @@ from ridgekit.analysis.assembly import findings_of
 from ridgekit.analysis.choosing import FOLDS, fold_of, given_splits, rereadable
 from ridgekit.analysis.findings import Findings
 from ridgekit.analysis.inputs import Inputs
+from ridgekit.analysis.parts import several_groups
 from ridgekit.analysis.request import Request
 from ridgekit.backend.arrays import Array
 from ridgekit.backend.progress import report_progress
-from ridgekit.data.groups import Groups
 from ridgekit.data.rows import Rows
 from ridgekit.data.splits import Split, splits_of
 from ridgekit.model.solution import predict
@@ -30,7 +30,7 @@ def validate(fit: Findings, cv: Any) -> Scores:
     fit.trained("Validation")
     assert fit.inputs and fit.request
     inputs, request = fit.inputs, replace(fit.request, is_fold=True)
-    if isinstance(request.cv, list):
+    if isinstance(request.cv, list) or hasattr(request.cv, "test_fold"):
         # Those splits count the rows of the whole table.
         request = replace(request, cv=FOLDS)
     splits = _splits(inputs, rereadable(cv), fit.training[0].is_sorted)
@@ -39,7 +39,7 @@ def validate(fit: Findings, cv: Any) -> Scores:
     with report_progress("Validating") as advance:
         for done, split in enumerate(splits, 1):
             train, test = subsets(*(np.bincount(rows, minlength=inputs.data.n) for rows in split))
-            coef, intercept = _models(train, request)
+            coef, intercept = _models(replace(train, own_terms=tuple(fit.layout.names)), request)
             origin = intercept[2] if origin is None else origin
             score = partial(_errors, inputs.targets, coef, intercept, origin)
             sums += test.map_reduce(score, operator.add)
@@ -52,8 +52,7 @@ def validate(fit: Findings, cv: Any) -> Scores:
 
 def _splits(inputs: Inputs, cv: Any, is_sorted: bool) -> list[Split]:
     data = inputs.data
-    groups = Groups.of(data) if inputs.has_groups else None
-    groups = groups if groups and len(groups) > 1 else None
+    groups = several_groups(data) if inputs.has_groups else None
     if not isinstance(cv, numbers.Integral):
         return given_splits(data, groups, inputs.used, cv)
     folds = fold_of(data, groups, int(cv), is_sorted)
