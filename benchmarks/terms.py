@@ -16,9 +16,11 @@ import pandas as pd
 import ridgekit as rk
 from benchmarks.harness import Race, Timed, relative_gap
 
-# The first call, on a few rows, loads what the timed one needs.
+# The first call, on a few rows, loads what the timed one needs. Left to itself, bam would place
+# its knots among the rounded values, and fit another model.
 _SCRIPT = """
 suppressMessages(library({library})); d <- read.csv(commandArgs(TRUE)[1])
+knots <- lapply(d, function(x) quantile(unique(x), 0:9 / 9))
 fit <- function(d) {call}
 invisible(suppressMessages(fit(d[1:3000, ])))
 seconds <- system.time(m <- fit(d))[3]
@@ -53,7 +55,13 @@ def curves(n: int, target: float) -> Race:
     table = pd.DataFrame(X).add_prefix("x")
     table["y"] = 3 + np.sin(X * np.linspace(0, 2.5, 10)).sum(axis=1) + rng.standard_normal(n)
     ours, theirs = (" + ".join(f"s(x{j}{more})" for j in range(10)) for more in ("", ", bs='cr'"))
-    return _race(table, f"y ~ {ours}", "mgcv", f"bam(y ~ {theirs}, data=d, discrete=TRUE)", target)
+    return _race(
+        table,
+        f"y ~ {ours}",
+        "mgcv",
+        f"bam(y ~ {theirs}, data=d, discrete=TRUE, knots=knots[1:10])",
+        target,
+    )
 
 
 def insteval() -> Race:

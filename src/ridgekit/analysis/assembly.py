@@ -1,7 +1,7 @@
 """From inputs to findings: weighing the terms, choosing alpha, and fitting each part."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -131,11 +131,18 @@ def _centre(part: Part) -> Centre:
 
 def _with_means(encoder: Encoder, means: Array) -> Encoder:
     """Record the mean of every numeric column, in case it has gaps at prediction."""
-    pairs = zip(encoder.blocks, means[encoder.starts[:-1]].tolist(), strict=True)
-    filled = {
-        block.name: replace(block, mean=mean)
-        for block, mean in pairs
-        if isinstance(block, Column) and block.is_number and not block.has_missing
-    }
-    derived = (filled.get(b.name, b) if isinstance(b, Column) else b for b in encoder.derived)
-    return Encoder(tuple(filled.get(c.name, c) for c in encoder.columns), tuple(derived))
+    blocks = tuple(
+        map(_with_mean, encoder.blocks, means[encoder.starts[:-1]].tolist(), strict=True)
+    )
+    return Encoder(blocks) if not encoder.derived else _with_blocks(encoder, blocks)
+
+
+def _with_blocks(encoder: Encoder, blocks: tuple[Any, ...]) -> Encoder:
+    own = {block.name: block for block in blocks if isinstance(block, Column)}
+    return Encoder(tuple(own.get(column.name, column) for column in encoder.columns), blocks)
+
+
+def _with_mean(block: Any, mean: float) -> Any:
+    if not isinstance(block, Column) or block.has_missing or block.levels:
+        return block
+    return Column(block.name, block.kind, mean=mean, reading=block.reading)

@@ -44,12 +44,12 @@ def alias_notes(part: Part, response: Response, encoder: Encoder) -> list[str]:
         # A large model's spectrum is that of its penalised columns.
         spread = spread * ~part.solver.penalty.free_columns
         levels = [some for some in levels if spread[some].any()]
-    is_crossed = encoder.by_column(lambda block: isinstance(block, Crossing))
+    crossed = [span for block, span in encoder.compounds if isinstance(block, Crossing)]
     return [
         f"These columns are exact combinations of each other: {_names(encoder, some)}. "
         "Only the penalty splits their effects."
         for some in aliased(spectrum, spread, levels)
-        if len(some) > 1 and not is_crossed[some].any()
+        if len(some) > 1 and not any(np.isin(some, np.r_[span]).any() for span in crossed)
     ]
 
 

@@ -89,7 +89,7 @@ def _condition(spectrum: Spectrum, alpha: float) -> tuple[float, float]:
 
 def categories(encoder: Encoder) -> list[slice]:
     """Return the columns of each category's levels."""
-    return [span for block, span in encoder.spans() if block.kind == "category"]
+    return [span for block, span in encoder.compounds if block.kind == "category"]
 
 
 class Covariance(Protocol):

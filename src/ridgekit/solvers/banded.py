@@ -97,7 +97,7 @@ class Banded:
             return host(self.products[band].xx)
         some, xx = self.terms[band].columns, host(cross_products(self.problem.data).xx)
         scale = self.problem.scales[1][some]
-        return xx[np.ix_(some, some)] / np.outer(scale, scale)
+        return xx[some[:, None], some] / (scale[:, None] * scale)
 
     @cached_property
     def largest(self) -> Array:

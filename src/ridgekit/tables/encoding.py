@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -20,6 +20,7 @@ from ridgekit.tables.table import Batch
 
 MISSING_LABEL = "(missing)"
 UNSEEN = -1
+_COMPOUND = ("category", "slope", "curve")
 # Past this many columns, mostly indicators, the design is sparse.
 _LEAST_SPARSE = 600
 
@@ -101,11 +102,11 @@ class Block(ABC):
 
     @property
     def is_number(self) -> bool:
-        return self.kind not in ("category", "slope", "curve")
+        return self.kind not in _COMPOUND
 
     @property
     def width(self) -> int:
-        return (len(self.levels) if self.has_levels else 1) + self.has_missing
+        return (len(self.levels) if self.kind in _COMPOUND else 1) + self.has_missing
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -229,19 +230,35 @@ class Encoder:
     def spans(self) -> Iterator[tuple[Block, slice]]:
         return zip(self.blocks, map(slice, self.starts, self.starts[1:], strict=False), strict=True)
 
+    @cached_property
+    def compounds(self) -> list[tuple[Block, slice]]:
+        """The blocks that are not numbers. A wide table has few, and is quicker to skip through."""
+        return [self._span(i) for i, block in enumerate(self.blocks) if block.kind in _COMPOUND]
+
+    def named(self, names: Collection[str]) -> list[tuple[Block, slice]]:
+        return [
+            self._span(i) for i, b in enumerate(self.blocks if names else ()) if b.name in names
+        ]
+
+    def _span(self, place: int) -> tuple[Block, slice]:
+        return self.blocks[place], slice(*self.starts[place : place + 2])
+
     def by_column(self, of_block: Callable[[Block], Any]) -> Array:
         return np.repeat(list(map(of_block, self.blocks)), np.diff(self.starts))
 
     def penalty(self, unpenalized: list[str], standardize: bool) -> Penalty:
         """The 0/1 columns of levels and gaps are not standardised, and a number's gap is shrunk."""
-        (is_number, is_free), scale = np.zeros((2, self.width), dtype=bool), np.ones(self.width)
-        free = set(unpenalized)
-        for block, span in self.spans():
-            if block.is_number:
-                is_number[span.start], is_free[span.start] = True, block.name in free
-            else:
-                scale[span], is_free[span] = block.scale if standardize else 1.0, block.name in free
-        return Penalty.of_columns(scale, is_number & standardize, is_free)
+        is_number, scale = np.zeros(self.width, dtype=bool), np.ones(self.width)
+        is_number[self.starts[:-1]] = True
+        for block, span in self.compounds:
+            is_number[span.start], scale[span] = False, block.scale if standardize else 1.0
+        return Penalty.of_columns(scale, is_number & standardize, self.is_free(unpenalized))
+
+    def is_free(self, unpenalized: list[str]) -> Array:
+        is_free = np.zeros(self.width, dtype=bool)
+        for block, span in self.named(set(unpenalized)):
+            is_free[span.start if block.is_number else span] = True
+        return is_free
 
     def read(self, batch: Batch, readings: dict[str, str]) -> Values:
         columns = {}

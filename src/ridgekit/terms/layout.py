@@ -48,11 +48,12 @@ class Layout:
 
         Categories in `own` have their own however few their levels, as in a fold of the rows.
         """
-        is_free, labels = encoder.penalty(free, False).free_columns, _labels(encoder, bands, free)
-        lines = {b.numbers[0].name: b.name for b in encoder.blocks if isinstance(b, Curve)}
+        is_free, labels = encoder.is_free(free), _labels(encoder, bands, free)
+        lines = {b.numbers[0].name: b.name for b in encoder.derived if isinstance(b, Curve)}
         keys: dict[tuple[str, str], int] = {}
         term_of = np.full(encoder.width, -1)
-        for block, span in encoder.spans():
+        apart = {*labels, *lines, *free, *(block.name for block, _ in encoder.compounds)}
+        for block, span in encoder.named(apart):
             if block.name in labels:
                 key = "band", labels[block.name]
             elif block.is_number and lines.get(block.name) in named:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ridgekit.backend.arrays import Array
-from ridgekit.backend.threads import map_spans
+from ridgekit.backend.threads import map_spans, serial_blas
 from ridgekit.tables.encoding import Block, Column, Values
 from ridgekit.tables.levels import IDENTIFIER_SHARE, MOST_LEVELS
 from ridgekit.tables.plan import MOST_TERMS, Plan, within_limit
@@ -151,7 +151,9 @@ def _curve(draft: Curve, seen: _Seen, knots: int, is_named: bool, is_fold: bool)
         )
     if count < (FEWEST_KNOTS if is_named else SMOOTH_VALUES):
         return None
-    spline = Spline.of(seen.distinct, min(knots, count))
+    # The BLAS's threads would spin on through the passes that follow.
+    with serial_blas():
+        spline = Spline.of(seen.distinct, min(knots, count))
     table = tuple(map(tuple, spline.table.tolist()))
     return replace(draft, knots=tuple(spline.knots.tolist()), table=table)
 

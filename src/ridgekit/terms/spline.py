@@ -5,10 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ridgekit.backend.arrays import Array
-from ridgekit.backend.threads import blocks, map_spans
+from ridgekit.backend.threads import blocks, map_spans, serial_blas
 
 # More distinct values place the knots a little more evenly, and take longer to sort.
 MOST_DISTINCT = 10_000
+# Moments only set the scale and the axes of the columns, and more nodes would hardly move those.
+_MOST_NODES = 600
 # Larger blocks take fewer calls, and smaller ones stay in cache.
 _BLOCK_ELEMENTS = 2**18
 _MIXERS = np.array([0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9], dtype=np.uint64)
@@ -26,30 +28,43 @@ class Distinct(NamedTuple):
     @classmethod
     def of(cls, values: Array, weights: Array | None) -> Distinct:
         kept = ~np.isnan(values)
-        if np.count_nonzero(kept) > MOST_DISTINCT:
-            hashes = _hashes(values)
-            is_end = (values == np.fmin.reduce(values)) | (values == np.fmax.reduce(values))
-            kept &= is_end | (hashes <= _cut_off(hashes if kept.all() else hashes[kept]))
+        if len(values := values if kept.all() else values[kept]) > MOST_DISTINCT:
+            weights, hashes = None if weights is None else weights[kept], _hashes(values)
+            kept = (
+                (values == values.min()) | (values == values.max()) | (hashes <= _cut_off(hashes))
+            )
+            values = values[np.flatnonzero(kept)]
         if weights is None:
-            return cls(*np.unique(values[kept], return_counts=True))
-        values, places = np.unique(values[kept], return_inverse=True)
-        return cls(values, np.bincount(places, weights[kept]))
+            return cls(*np.unique(values, return_counts=True))
+        # A stable sort is quick on the two sorted runs of a merge.
+        values = values[order := np.argsort(values, kind="stable")]
+        starts = np.flatnonzero(np.diff(values, prepend=np.nan))
+        return cls(values[starts], np.add.reduceat(weights[kept][order], starts))
 
     def merge(self, other: Distinct) -> Distinct:
         return self.of(*map(np.concatenate, zip(self, other, strict=True)))
 
-    def shares(self) -> Array:
-        """Return weights that add up to 1, allowing for the ends' being always kept."""
-        weights = self.weights.astype(np.float64)
-        if len(weights) > MOST_DISTINCT:
-            weights[[0, -1]] *= _hashes(self.values[1:-1]).max() / 2.0**64
-        return weights / weights.sum()
+    def nodes(self) -> tuple[Array, Array]:
+        """Return values, and shares that add up to 1, on which to take a smooth function's moments."""
+        values, shares = self.values, self.weights.astype(np.float64)
+        if (count := len(values)) > MOST_DISTINCT:
+            # The ends are always kept, and the others only by chance.
+            shares[[0, -1]] *= _hashes(values[1:-1]).max() / 2.0**64
+        shares /= shares.sum()
+        if count <= _MOST_NODES:
+            return values, shares
+        # Neighbours are merged, but not in the tails, where they can be far apart.
+        tail = np.arange(_MOST_NODES // 10)
+        inner = np.arange(len(tail), count - len(tail), count // _MOST_NODES + 1)
+        starts = np.concatenate([tail, inner, count - len(tail) + tail])
+        totals = np.add.reduceat(shares, starts)
+        return np.add.reduceat(shares * values, starts) / totals, totals
 
 
 def _cut_off(hashes: Array) -> Array:
     """Return the last of the least distinct hashes. If few repeat, only the lowest need sorting."""
     likely = np.uint64(min(1.2 * MOST_DISTINCT / len(hashes), 0.99) * 2**64)
-    for some in (hashes[hashes < likely], hashes):
+    for some in (hashes[np.flatnonzero(hashes < likely)], hashes):
         ordered = np.sort(some)
         if len(ordered := ordered[np.diff(ordered, prepend=~ordered[:1]) != 0]) >= MOST_DISTINCT:
             break
@@ -78,8 +93,8 @@ class Spline(NamedTuple):
     @classmethod
     def of(cls, seen: Distinct, k: int) -> Spline:
         """Make them orthogonal to 1, to x and to each other, with variances that add up to 1."""
-        x, shares = seen.values, seen.shares()
-        knots = np.interp(np.linspace(0, len(x) - 1, k), np.arange(len(x)), x)
+        (x, shares), count = seen.nodes(), len(seen.values)
+        knots = np.interp(np.arange(k) * (count - 1) / (k - 1), np.arange(count), seen.values)
         h = np.diff(knots)[:, None] / (knots[-1] - knots[0])
         # f″ is linear between knots, so ∫f″² is a tridiagonal form in its values there.
         form = np.diag((h[:-1] + h[1:])[:, 0] / 3) + np.diag(h[1:-1, 0] / 6, -1)
@@ -89,7 +104,7 @@ class Spline(NamedTuple):
         powers = (np.cumsum(rises, axis=0) - rises) * h, bends[:-1] * h**2 / 2
         table = np.vstack([bends[0], *powers, np.diff(bends, axis=0) * h**2 / 6])
         # x itself goes first, as the function whose every interval is straight.
-        table = np.hstack([np.pad(h, ((1, 2 * len(h)), (0, 0))), table])
+        table = np.hstack([np.vstack([[0], h, 0 * h, 0 * h]), table])
         values = cls(knots, table)(x).T
         values -= (means := values @ shares)[:, None]
         slopes = values[1:] @ (shares * values[0]) / (shares @ values[0] ** 2)
@@ -120,6 +135,7 @@ class Spline(NamedTuple):
                 np.multiply(np.square(t, out=squares), t, out=cubes)
                 np.matmul(self.table.T, powers, out=out[part].T)
 
-        map_spans(fill, len(x), len(self.table))
-        out[np.isnan(x)] = 0
+        with serial_blas():
+            map_spans(fill, len(x), len(self.table))
+        out[np.flatnonzero(np.isnan(x))] = 0
         return out

@@ -74,13 +74,22 @@ class Answers(Combinations):
     def importance(self) -> dict[str, float]:
         """Return each variable's share, largest first. An interaction counts for all of its own."""
         response, encoder = self.response, self.fit.encoder
-        owned: dict[str, list[int]] = {column.name: [] for column in encoder.columns}
-        for block, span in encoder.spans():
+        variances = ((response.coef * response.spread) ** 2)[encoder.starts[:-1]].tolist()
+        shares = (
+            {}
+            if encoder.derived
+            else dict(zip((c.name for c in encoder.columns), variances, strict=True))
+        )
+        owned: dict[str, list[int]] = {}
+        for block, span in encoder.spans() if not encoder.is_plain else ():
             for name in block.variables:
-                owned[name] += range(span.start, span.stop)
-        variance = response.quality.total_ss / self._weight or np.nan
-        shares = {name: self._variance(some) / variance for name, some in owned.items()}
-        return dict(sorted(shares.items(), key=lambda pair: -pair[1]))
+                owned.setdefault(name, []).extend(range(span.start, span.stop))
+        shares |= {name: self._variance(some) for name, some in owned.items()}
+        total = response.quality.total_ss / self._weight or np.nan
+        return {
+            name: shares[name] / total
+            for name in sorted(shares, key=shares.__getitem__, reverse=True)
+        }
 
     @property
     def _weight(self) -> float:

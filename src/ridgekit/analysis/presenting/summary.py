@@ -90,7 +90,8 @@ def largest_effects(fit: Findings, j: int) -> Array:
     if response.choice.alpha == np.inf:
         coef = np.nan_to_num(fit.errors("debiased")[j].centre[1:])
     order = np.argsort(-np.abs(coef) * response.spread, kind="stable")
-    return order[~fit.encoder.by_column(lambda block: block.kind == "curve")[order]]
+    curves = [np.r_[span] for block, span in fit.encoder.compounds if block.kind == "curve"]
+    return order[~np.isin(order, np.concatenate(curves))] if curves else order
 
 
 def summarise(
@@ -161,7 +162,7 @@ def _tables(
 
     is_short = max_terms is not None and len(order) > max_terms
     is_shown, folded, notes = np.ones(fit.encoder.width, dtype=bool), [], []
-    for block, span in fit.encoder.spans():
+    for block, span in fit.encoder.compounds:
         if block.kind == "curve" and (folds or max_terms is not None):
             is_shown[span] = False
         elif block.has_levels and block.width > _MOST_LEVELS and (folds or is_short):
