@@ -2,10 +2,10 @@
 
 import sys
 
-from benchmarks import dense, families, gpu, harness, scale, terms
+from benchmarks import dense, families, gpu, harness, scale, shapes, terms
 from benchmarks.harness import duration
 
-RACES = dense.RACES | families.RACES | scale.RACES | terms.RACES | gpu.RACES
+RACES = dense.RACES | families.RACES | scale.RACES | shapes.RACES | terms.RACES | gpu.RACES
 
 
 def report(name: str, race: harness.Race) -> bool:

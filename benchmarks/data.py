@@ -42,3 +42,15 @@ def write_csv(file: Path, n: int, p: int) -> None:
             X = rng.standard_normal((p, min(n - start, 100_000)))
             columns = np.vstack([X, coef @ X + rng.standard_normal(X.shape[1])]).round(6)
             writer.write(pa.table(list(columns), names=names))
+
+
+def documents(n: int, p: int, classes: int, seed: int = 0) -> tuple[Array, Array]:
+    """Return word counts and labels. A fifth of the words follow the class's own Zipf's law."""
+    rng = np.random.default_rng(seed)
+    labels, lengths = rng.integers(0, classes, n), rng.lognormal(5, 0.7, n).astype(int) + 5
+    rows, shares = np.repeat(np.arange(n), lengths), 1 / np.arange(3, p + 3)
+    words = rng.choice(p, len(rows), p=shares / shares.sum())
+    topics = np.array([rng.permutation(p) for _ in range(classes)])
+    words = np.where(rng.random(len(rows)) < 0.2, topics[labels[rows], words], words)
+    places = rows.astype(np.int32), words.astype(np.int32)
+    return sparse.csr_array((np.ones(len(rows)), places), (n, p)), labels

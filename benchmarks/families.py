@@ -14,12 +14,12 @@ from ridgekit.backend.arrays import Array
 ALPHAS = np.logspace(-1, 6, 20)
 
 
-def _shortfall(ours: float, theirs: float) -> float:
+def shortfall(ours: float, theirs: float) -> float:
     """By how much our held-out R² falls short of the peer's."""
     return max(theirs - ours, 0.0)
 
 
-def _targets_of_unequal_noise(n: int, p: int, k: int) -> tuple[Array, Array]:
+def targets_of_unequal_noise(n: int, p: int, k: int) -> tuple[Array, Array]:
     X, Y = regression(n, p, k)
     rng = np.random.default_rng(1)
     return X, Y + rng.standard_normal((n, k)) * 10 ** rng.uniform(-0.5, 1, k)
@@ -37,7 +37,7 @@ def five_fold() -> Race:
 
 
 def many_targets_leave_one_out() -> Race:
-    X, Y = _targets_of_unequal_noise(3000, 800, 4000)
+    X, Y = targets_of_unequal_noise(3000, 800, 4000)
     return Race(
         lambda: rk.RidgeCV(ALPHAS, alpha_per_target=True).fit(X, Y).coef_,
         {
@@ -51,7 +51,7 @@ def many_targets_leave_one_out() -> Race:
 
 
 def many_targets_five_fold() -> Race:
-    X, Y = _targets_of_unequal_noise(3000, 800, 4000)
+    X, Y = targets_of_unequal_noise(3000, 800, 4000)
     ours = rk.RidgeCV(ALPHAS, cv=5, alpha_per_target=True, scoring="neg_mean_squared_error")
     theirs = himalaya_ridge.RidgeCV(ALPHAS, cv=5, fit_intercept=True)
     return Race(
@@ -83,7 +83,7 @@ def banded() -> Race:
         5,
         X.nbytes + Y.nbytes,
         tolerance=1e-3,
-        gap=_shortfall,
+        gap=shortfall,
     )
 
 
@@ -102,7 +102,7 @@ def kernel() -> Race:
         8,
         2500**2 * 8,
         tolerance=1e-3,
-        gap=_shortfall,
+        gap=shortfall,
     )
 
 

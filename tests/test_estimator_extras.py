@@ -14,6 +14,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import KFold, LeaveOneOut
 
 import ridgekit as rk
+from ridgekit.estimators import centres
 
 ALPHAS = np.logspace(-1, 7, 9)
 
@@ -66,6 +67,8 @@ REGRESSORS = [
     rk.KernelRidge(kernel="rbf", gamma=0.2),
     rk.KernelRidgeCV(kernel="poly", gamma=[0.1, 1]),
     rk.KernelRidgeCV(kernel="rbf"),
+    rk.KernelRidgeCV(kernel="rbf", n_components=9),
+    rk.KernelRidge(n_components=3),
 ]
 
 
@@ -202,3 +205,25 @@ def test_precomputed_kernels_may_be_singular_but_not_indefinite():
         model.fit(kernels[:, :150] - 0.5, y[:150])
     with pytest.raises(ValueError, match=r"must have shape \(2, n, 150\)"):
         model.predict(kernels[:1])
+
+
+@pytest.mark.parametrize("in_passes", [False, True])
+@pytest.mark.parametrize("cv", [None, 3])
+@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
+def test_centres_give_ridge_on_nystroms_columns(monkeypatch, in_passes, cv, store):
+    monkeypatch.setattr(centres, "_PART_ELEMENTS", 0 if in_passes else 2**23)
+    (X, Y), w = problem(6, 700, 3, 2), weights(6, 700) * (np.arange(700) % 9 > 0)
+    model = rk.KernelRidgeCV(kernel="rbf", gamma=[9.0, 0.2], n_components=25, cv=cv)
+    points = model.fit(store(X), Y, w).X_fit_
+    root = np.linalg.cholesky(rbf_kernel(points, gamma=model.gamma_))
+    columns = np.linalg.solve(root, rbf_kernel(points, X, model.gamma_)).T
+    want = rk.RidgeCV(cv=cv).fit(columns, Y, w)
+    assert (model.gamma_, model.dual_coef_.shape) == (0.2, (25, 2))
+    assert_allclose([model.alpha_, model.best_score_], [want.alpha_, want.best_score_], 1e-5)
+    assert_allclose(model.predict(store(X)), want.predict(columns), atol=1e-6)
+
+
+def test_every_row_as_a_centre_gives_the_exact_kernel():
+    X, y = problem(7, 40, 3)
+    exact, model = (rk.KernelRidge(kernel="rbf", n_components=m).fit(X, y) for m in (None, 99))
+    assert_allclose(model.predict(X + 0.3), exact.predict(X + 0.3))

@@ -304,3 +304,22 @@ def test_an_estimate_gives_no_row_its_own_error(options, monkeypatch):
     monkeypatch.setattr(chooser, "_MOST_TO_DENSIFY", 0)
     with pytest.raises(ValueError, match="Pass cv=5"):
         rk.RidgeCV([1e-9], **options).fit(*nearly_repeated_row())
+
+
+@pytest.mark.parametrize("alpha", [1e-3, 1.0, 1e4])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"fit_intercept": False}, {"standardize": True}, {"penalty": np.arange(400) > 1}],
+    ids=["plain", "origin", "scaled", "free"],
+)
+def test_very_wide_data_is_iterated_in_the_dual(monkeypatch, alpha, options):
+    rng = np.random.default_rng(0)
+    X = rng.random((60, 400)) * (rng.random((60, 400)) < np.geomspace(0.9, 0.003, 400))
+    X[1], X[2] = X[0], 0
+    Y, w = rng.standard_normal((60, 3)), rng.uniform(0.5, 2, 60)
+    want = rk.Ridge(alpha, **options).fit(X, Y, w)
+    monkeypatch.setattr(chooser, "MOST_TO_FACTORISE", 10)
+    model = rk.Ridge(alpha, **options).fit(sparse.csr_array(X), Y, w)
+    assert model.solver_ == "sparse-cg"
+    assert np.linalg.norm(model.coef_ - want.coef_) < 1e-8 * np.linalg.norm(want.coef_)
+    assert_allclose(model.intercept_, want.intercept_, atol=1e-7)

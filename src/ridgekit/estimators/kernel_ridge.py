@@ -1,11 +1,13 @@
 """Kernel ridge regression, at a given penalty or choosing it."""
 
+from collections.abc import Callable
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.utils import check_random_state
 
 from ridgekit.backend import validation
 from ridgekit.backend.arrays import (
@@ -27,6 +29,7 @@ from ridgekit.data.kernel_rows import KernelRows
 from ridgekit.data.rows import Rows
 from ridgekit.estimators import export
 from ridgekit.estimators.base import Estimator, Regressor, Transaction, read_matrix
+from ridgekit.estimators.centres import Centres
 from ridgekit.estimators.kernels import Kernel
 from ridgekit.estimators.tuning import Tuned
 from ridgekit.model.penalty import uniform
@@ -38,10 +41,7 @@ from ridgekit.selection.tuning import tuned_fit
 from ridgekit.solvers.chooser import AutoSolver
 from ridgekit.solvers.linear_kernel import dual_coefficients, needs_no_kernel
 
-_INSTEAD = (
-    "Approximate the kernel with sklearn.kernel_approximation.Nystroem and fit RidgeCV on the "
-    "result, or fit a sample of the rows."
-)
+_INSTEAD = "Pass n_components=1000, which fits the kernel against that many of the rows."
 
 
 def _require_room(n: int, matrices: int) -> None:
@@ -58,6 +58,8 @@ class _KernelModel(MultiOutputMixin, Regressor, RegressorMixin, Estimator):
     coef0: float
     kernel_params: dict[str, Any] | None
     fit_intercept: bool
+    n_components: int | None
+    random_state: Any
     # Whether the kernel is linear, and fitted from X itself.
     _is_primal = False
 
@@ -67,7 +69,12 @@ class _KernelModel(MultiOutputMixin, Regressor, RegressorMixin, Estimator):
         n = X.shape[0]
         if self.kernel == "precomputed" and X.shape[1] != n:
             raise ValueError(f"A precomputed kernel must be square, not of shape {X.shape}.")
-        if self.kernel != "linear":
+        if (count := self.n_components) is not None:
+            validation.require_count(count, "n_components")
+            if self.kernel == "precomputed":
+                raise ValueError("n_components needs the rows of X, and not a precomputed kernel.")
+            _require_room(min(count, n), 8)
+        elif self.kernel != "linear":
             _require_room(n, matrices)
         X = X.compute() if is_dask(X) else X
         validation.require_finite(host(X), "X")
@@ -75,8 +82,12 @@ class _KernelModel(MultiOutputMixin, Regressor, RegressorMixin, Estimator):
         validation.require_finite(host(y), "y")
         weights = validation.as_weights(sample_weight, n)
         rows = Rows.of(X, y, weights, fit_intercept=bool(self.fit_intercept))
-        self._y_ndim, self._is_primal = y.ndim, self.kernel == "linear" and needs_no_kernel(rows)
-        self._single = is_single(X)
+        self._y_ndim, self._single, self._is_primal = y.ndim, is_single(X), False
+        if count is not None:
+            chosen = check_random_state(self.random_state).permutation(rows.n)[:count]
+            self.X_fit_ = (rows := rows.to_host()).stored(np.sort(chosen)).copy()
+            return rows
+        self._is_primal = self.kernel == "linear" and needs_no_kernel(rows)
         if self.kernel == "linear" and not self._is_primal:
             _require_room(n, matrices)
         # Predictions read these rows, which the caller may go on to overwrite.
@@ -89,19 +100,25 @@ class _KernelModel(MultiOutputMixin, Regressor, RegressorMixin, Estimator):
             return replace(kernel, origin=origins(replace(rows, fit_intercept=True))[0])
         return kernel
 
-    def _solver(self, rows: Rows, kernel: Kernel) -> AutoSolver:
-        return AutoSolver(Problem(data := self._data(rows, kernel), uniform(data.p)))
+    def _solver(
+        self, rows: Rows, kernel: Kernel
+    ) -> tuple[AutoSolver, Callable[[Solution], Solution]]:
+        """Also return what turns its coefficients into those of the rows in `X_fit_`."""
+        if self.n_components is None:
+            return AutoSolver(
+                Problem(own := self._data(rows, kernel), uniform(own.p))
+            ), lambda fit: fit
+        data = (centres := Centres.of(kernel, self.X_fit_)).data(rows)
+        return AutoSolver(Problem(data, uniform(data.p))), lambda fit: fit._replace(
+            coef=centres.basis @ fit.coef
+        )
 
     def _data(self, rows: Rows, kernel: Kernel) -> Rows:
         if self._is_primal:
             if kernel.origin is None:
                 return replace(rows)
             return replace(rows, X=kernel.shifted(rows.X), shift=host(kernel.origin))
-        K = kernel(rows.X, rows.X)
-        if not np.isfinite(float(namespace(K).sum(K))):
-            raise ValueError(
-                f"The {self.kernel!r} kernel of X is not finite. Check gamma, degree and coef0."
-            )
+        K = kernel.finite(rows.X, rows.X)
         if self.kernel == "precomputed" or callable(self.kernel):
             sample = np.arange(0, K.shape[0], max(K.shape[0] // 200, 1))
             corner = host(take(take(K, sample), sample, 1))
@@ -191,6 +208,11 @@ class KernelRidge(_KernelModel):
         Arguments for a callable kernel.
     fit_intercept : bool, default=False
         Whether to fit an unpenalised intercept. Use it unless y is centred.
+    n_components : int, optional
+        Fit the kernel against only this many random rows, in memory that does not grow with the
+        others. `X_fit_` and `dual_coef_` then have those rows alone.
+    random_state : int or RandomState, default=0
+        Seeds that choice.
 
     Attributes
     ----------
@@ -210,6 +232,8 @@ class KernelRidge(_KernelModel):
     coef0: float = 1
     kernel_params: dict[str, Any] | None = None
     fit_intercept: bool = False
+    n_components: int | None = None
+    random_state: Any = 0
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit X, or its kernel matrix, to y. A row of weight zero is left out."""
@@ -218,8 +242,10 @@ class KernelRidge(_KernelModel):
             rows = self._read(X, y, sample_weight, matrices=3)
             validation.require_one_or_each(alphas, rows.k)
             kernel = self._kernel(rows, self.gamma)
-            solver = self._solver(rows, kernel)
-            self._store(solver, [(kernel, np.arange(rows.k), solver.solve(alphas))], alphas)
+            solver, as_dual = self._solver(rows, kernel)
+            self._store(
+                solver, [(kernel, np.arange(rows.k), as_dual(solver.solve(alphas)))], alphas
+            )
         return self
 
 
@@ -232,7 +258,7 @@ class KernelRidgeCV(_KernelModel, Tuned):
     gamma : float or list of floats, optional
         The values to search. With `alpha_per_target`, each target gets its own.
     fit_intercept : bool, default=True
-    kernel, degree, coef0, kernel_params
+    kernel, degree, coef0, kernel_params, n_components, random_state
         As in `KernelRidge`.
     alphas, cv, scoring, alpha_per_target, store_cv_results
         As in `RidgeCV`. With no grid, the search keeps K + alpha·I safely positive definite.
@@ -259,6 +285,8 @@ class KernelRidgeCV(_KernelModel, Tuned):
     alpha_per_target: bool = False
     fit_intercept: bool = True
     store_cv_results: bool = False
+    n_components: int | None = None
+    random_state: Any = 0
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
         """Choose the penalty and fit. `params` are as in `RidgeCV.fit`."""
@@ -268,18 +296,28 @@ class KernelRidgeCV(_KernelModel, Tuned):
             if not gammas:
                 raise ValueError("gamma must hold at least one value.")
             kernels, fits = [self._kernel(rows, gamma) for gamma in gammas], []
-            tuning = self._tuning(Problem(rows, uniform(rows.p)), X, y, sample_weight, params)
+            tuning = None
             with report_progress("Trying kernels") as advance:
                 for kernel in kernels:
                     solver = None  # One kernel matrix at a time.
-                    fits.append(tuned_fit(solver := self._solver(rows, kernel), tuning))
+                    solver, as_dual = self._solver(rows, kernel)
+                    if not (tuning and solver.data.in_memory):
+                        # Folds of columns that are made in passes hold those columns' products.
+                        problem = (
+                            Problem(rows, uniform(rows.p))
+                            if solver.data.in_memory
+                            else solver.problem
+                        )
+                        tuning = self._tuning(problem, X, y, sample_weight, params)
+                    best, solution = tuned_fit(solver, tuning)
+                    fits.append((best, as_dual(solution)))
                     advance(len(fits) / len(kernels))
             alphas, losses = map(np.array, zip(*(best for best, _ in fits), strict=True))
             choices, columns = losses.argmin(axis=0), np.arange(losses.shape[1])
             if self.store_cv_results and choices[0] != len(kernels) - 1:
                 solver = None
-                solver = self._solver(rows, kernels[choices[0]])
-            assert solver is not None
+                solver = self._solver(rows, kernels[choices[0]])[0]
+            assert solver and tuning
             best = Minimum(alphas[choices, columns], losses[choices, columns])
             self._record(best, tuning, solver)
             self.gamma_ = np.array(gammas)[choices] if len(choices) > 1 else gammas[choices[0]]

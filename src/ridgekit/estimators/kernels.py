@@ -56,6 +56,15 @@ class Kernel:
         pair = host(A), None if same else host(B)
         return like(pairwise_kernels(*pair, self.name, filter_params=True, **params), X)
 
+    def finite(self, X: Array, others: Array) -> Array:
+        """The same, but refuse a kernel that overflows."""
+        K = self(X, others)
+        if not np.isfinite(float(namespace(K).sum(K))):
+            raise ValueError(
+                f"The {self.name!r} kernel of X is not finite. Check gamma, degree and coef0."
+            )
+        return K
+
     def _of_products(self, A: Array, B: Array) -> Array:
         if self.name == "linear":
             return _products(A, B)

@@ -34,6 +34,8 @@ Route = Callable[[Problem], Solver]
 # Sparse data is factorised up to this many rows or columns, whichever are fewer. More would keep
 # alpha exact for larger data, in time that grows with the cube.
 MOST_TO_FACTORISE = 5000
+# An estimate works on vectors as long as the columns, so very wide data is factorised further.
+_VERY_WIDE = 1.5
 # Wide sparse data whose XX' is too rough is made dense up to this many elements, to stay exact.
 _MOST_TO_DENSIFY = 2**25
 # Within these sizes, the number of NumPy calls matters more than a copy of the data.
@@ -65,7 +67,7 @@ def choose_solvers(problem: Problem, one_alpha: bool = False) -> Iterator[Route]
         if is_direct:
             yield KernelCholesky
         yield KernelEigh
-    elif may_iterate and min(n, p) > MOST_TO_FACTORISE:
+    elif may_iterate and min(n, p) > MOST_TO_FACTORISE * (_VERY_WIDE if p > 8 * n else 1):
         yield Iterative
     elif data.is_wide:
         if is_direct and penalty.is_scaling:

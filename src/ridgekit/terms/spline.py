@@ -45,7 +45,7 @@ class Distinct(NamedTuple):
         return self.of(*map(np.concatenate, zip(self, other, strict=True)))
 
     def nodes(self) -> tuple[Array, Array]:
-        """Return values, and shares that add up to 1, on which to take a smooth function's moments."""
+        """Return values, and shares that add up to 1, that give a smooth function's moments."""
         values, shares = self.values, self.weights.astype(np.float64)
         if (count := len(values)) > MOST_DISTINCT:
             # The ends are always kept, and the others only by chance.

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ridgekit.backend.arrays import Array, column_dots, host, like, namespace, zeros
+from ridgekit.backend.arrays import Array, column_dots, host, like, namespace, scatter, take, zeros
 from ridgekit.backend.threads import blas_for, blocks
 from ridgekit.data.cross_products import CrossProducts
 from ridgekit.data.rows import Rows
@@ -76,8 +76,13 @@ class ErrorCurve:
         close = abs(gaps) <= _CLOSE * abs(poles)[:, None]
         close = close & close.T
         single = 2 * c * ((G / xp.where(close, xp.inf, gaps)) @ c - moments.py / size)
-        is_apart = int(xp.count_nonzero(close)) == spectrum.rank
-        paired = c * xp.linalg.diagonal(G)[:, None] if is_apart else xp.where(close, G, 0.0) @ c
+        # Few poles have a close neighbour, and only those need a product.
+        paired = c * xp.linalg.diagonal(G)[:, None]
+        if (some := np.flatnonzero(host(xp.count_nonzero(close, axis=1)) > 1)).size:
+            near = take(take(xp.where(close, G, 0.0), some), some, 1) * like(
+                1 - np.eye(len(some)), G
+            )
+            paired = paired + scatter(near @ take(c, some), some, spectrum.rank)
         return cls(poles, size**2, moments.yy, single, c * paired)
 
     @np.errstate(over="ignore", invalid="ignore", divide="ignore")

@@ -52,7 +52,13 @@ def _downdating_pays(data: Data, splits: list[Split]) -> bool:
     """Tell whether every fold is the whole less a group small enough to downdate."""
     order, largest = min(data.n, data.p) + 1, max(len(test) for _, test in splits)
     downdating = _PENALTIES * 4 * largest * min(largest, order) * (largest > 1)
-    return downdating <= _DECOMPOSITION_COST * order**2 + 2**21 // order and all(
+    refitting = _DECOMPOSITION_COST * order**2 + 2**21 // order
+    # Each target is downdated at each penalty, and enters a refit's error curve only once.
+    downdating, refitting = (
+        downdating + _PENALTIES * largest * data.k,
+        refitting + 4 * order * data.k,
+    )
+    return (largest == 1 or downdating <= refitting) and all(
         train is None
         or (len(train) + len(test) == data.n and np.bincount(np.append(train, test)).max() == 1)
         for train, test in splits

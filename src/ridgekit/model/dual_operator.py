@@ -1,0 +1,60 @@
+"""X̃X̃' of wide sparse data as an operator, whose vectors are only as long as the rows."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from ridgekit.backend.arrays import Array, column_dots
+from ridgekit.backend.sparse import row_range
+from ridgekit.backend.threads import map_spans
+from ridgekit.model.operator import Design
+from ridgekit.numerics.conjugate_gradients import Iterated, Limits, conjugate_gradients
+
+# Smaller blocks of columns keep their products in cache, and take more calls.
+_BLOCK_ENTRIES = 2**18
+
+
+class DualDesign:
+    """Holds the scaled columns of a sparse `Design` in blocks of about equal work."""
+
+    def __init__(self, design: Design) -> None:
+        self.design, columns = design, design.X.T.tocsr()
+        columns.data = columns.data * design.root[columns.indices, 0]
+        columns.data /= np.repeat(design.scale, np.diff(columns.indptr))
+        self.squares = np.bincount(columns.indices, columns.data**2, design.n)
+        count = 2 * (columns.nnz // (2 * _BLOCK_ENTRIES) + 1)
+        ends = np.searchsorted(columns.indptr, np.linspace(0, columns.nnz, count + 1)).tolist()
+        self.blocks = [row_range(columns, *pair) for pair in pairwise(ends)]
+        has_intercept = design.free > (len(design.reduction.z) if design.reduction else 0)
+        self.ones = design.root / design.centre.weight**0.5 * has_intercept
+
+    def _centred(self, vectors: Array) -> Array:
+        return self.design.project(
+            vectors - self.ones * np.einsum("i,ij", self.ones[:, 0], vectors)
+        )
+
+    def normal(self, vectors: Array) -> Array:
+        centred, blocks = self._centred(vectors), self.blocks
+
+        def work(span: range) -> Array:
+            return sum(blocks[i].T @ (blocks[i] @ centred) for i in span)
+
+        return self._centred(sum(map_spans(work, len(blocks), blocks[0].nnz * vectors.shape[1])))
+
+    def solve(self, y: Array, alphas: Array, limits: Limits) -> Iterated:
+        """Return the scaled coefficients. Their error is at most the residual over 2√alpha."""
+        dual, left, counts = np.zeros_like(y), y, np.zeros(len(alphas), np.int32)
+        tol, squares = limits.tol, np.maximum(self.squares, 1e-3 * alphas.min())
+        for _ in range(2):
+            step = conjugate_gradients(
+                self.normal, squares, left, alphas, limits._replace(tol=tol), False
+            )
+            dual, counts = dual + step.solution, counts + step.iterations
+            scaled = self.design.transpose_times(self._centred(dual))
+            left = y - self.design.times(scaled) - alphas * dual
+            sizes = np.maximum(4 * alphas * column_dots(scaled, scaled), 1e-300)
+            errors = np.sqrt(column_dots(left, left) / sizes)
+            if errors.max() <= limits.tol or step.error.max() > tol:
+                break
+            tol = limits.tol / errors.max() / 4
+        return Iterated(scaled, counts, errors)
