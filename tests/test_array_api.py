@@ -12,6 +12,7 @@ from oracle import refit
 from sklearn.base import clone
 
 import ridgekit as rk
+from ridgekit.backend import arrays
 from ridgekit.backend.arrays import host
 from ridgekit.data import rows
 from ridgekit.solvers import target_blocks
@@ -37,12 +38,15 @@ MODELS = [
 ]
 
 
-@pytest.fixture(params=["array_api_strict", "torch", "torch on cuda", "cupy"])
+@pytest.fixture(params=["array_api_strict", "torch", "torch on cpu", "torch on cuda", "cupy"])
 def move(request, monkeypatch):
     """A function that puts a NumPy array on the device."""
     name, _, device = request.param.partition(" on ")
     xp = pytest.importorskip(name)
-    if device and not xp.cuda.is_available():
+    if device == "cpu":
+        # Keep NumPy from sharing the tensors, so that they take the routes of a GPU.
+        monkeypatch.setattr(arrays, "on_cpu", lambda _: False)
+    if device == "cuda" and not xp.cuda.is_available():
         pytest.skip("there is no GPU")
     if name == "array_api_strict":
         # Make it immutable, as JAX is: `+=` then binds a new array, and assignment fails.
@@ -113,6 +117,34 @@ def test_a_column_that_only_rounding_moves(move, shape):
     X, y = problem(4, *shape)
     X[:, 0] = (X[:, 1] + 7.3) - X[:, 1]
     assert host(rk.Ridge(standardize=True).fit(move(X), move(y)).coef_)[0] == 0
+
+
+@pytest.mark.parametrize(("shape", "route"), [((60, 6), "cholesky"), ((18, 30), "dual-cholesky")])
+def test_one_alpha_takes_a_cholesky_route(move, shape, route):
+    X, y = problem(6, *shape)
+    model = rk.Ridge(2.0).fit(move(X), move(y))
+    assert model.solver_ == route
+    assert_allclose(host(model.coef_), refit(X, y, 2.0)[0], rtol=1e-9)
+
+
+def test_a_trip_to_the_host_is_announced(monkeypatch):
+    xp = pytest.importorskip("array_api_strict")
+    monkeypatch.setattr(rows, "on_cpu", lambda _: False)
+    X, y = map(xp.asarray, problem(6, 60, 6))
+    rk.RidgeCV().fit(X, y)
+    with pytest.warns(rk.RidgeWarning, match="copied from its device"):
+        rk.Ridge(positive=True).fit(X, y)
+
+
+@pytest.mark.parametrize(("model", "step"), [(rk.Ridge(), "cholesky"), (rk.RidgeCV(), "eigh")])
+def test_running_out_of_device_memory_is_an_error(model, step, monkeypatch):
+    def exhausted(*_):
+        raise RuntimeError("CUDA out of memory")
+
+    xp = pytest.importorskip("array_api_strict")
+    monkeypatch.setattr(xp.linalg, step, exhausted)
+    with pytest.raises(RuntimeError, match="out of memory"):
+        model.fit(*map(xp.asarray, problem(6, 60, 6)))
 
 
 def fit_with_jax(X, y):

@@ -118,7 +118,7 @@ def test_a_path_notices_that_its_data_was_overwritten():
 @pytest.mark.parametrize("make", [rk.KernelRidge, rk.KernelRidgeCV])
 def test_a_kernel_too_large_for_memory_is_refused_at_once(make):
     X = np.broadcast_to(1.0, (1_000_000, 3))
-    with pytest.raises(MemoryError, match="1,000,000 rows needs about [\\d,.]+ GiB.*Nystroem"):
+    with pytest.raises(MemoryError, match="1,000,000 rows needs about [\\d,.]+ GiB.*n_components"):
         make(kernel="rbf").fit(X, X[:, 0])
 
 

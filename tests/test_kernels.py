@@ -11,6 +11,7 @@ from sklearn import model_selection as ms
 
 import ridgekit as rk
 from ridgekit.solvers import chooser
+from ridgekit.solvers.routes import kernel as kernel_routes
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best alpha lies outside")
 # The first is not definite, and scikit-learn cannot fit it with several alphas.
@@ -209,3 +210,25 @@ def test_overwriting_the_training_rows_changes_no_prediction(kernel):
     want = model.predict(new)
     X *= 3
     assert_allclose(model.predict(new), want)
+
+
+@pytest.mark.parametrize("fit_intercept", [False, True])
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize(
+    ("gamma", "alpha", "route"), [(0.2, 0.5, "cg"), (0.2, 1e-7, "cholesky"), (30, 0.01, "cholesky")]
+)
+def test_iterations_give_the_direct_solution_or_give_way(
+    gamma, alpha, route, weighted, fit_intercept, monkeypatch
+):
+    for module in (chooser, kernel_routes):
+        monkeypatch.setattr(module, "affordable_kernel_steps", lambda n, k: 30)
+    X, Y = np.split(np.random.default_rng(0).standard_normal((700, 5)), [3], axis=1)
+    w = weights(0, 700) if weighted else np.ones(700)
+    model = rk.KernelRidge(alpha, kernel="rbf", gamma=gamma, fit_intercept=fit_intercept)
+    model.fit(X, Y, w if weighted else None)
+    K = metrics.pairwise.rbf_kernel(X, gamma=gamma) + np.diag(alpha / w)
+    ones = np.ones((700, int(fit_intercept)))
+    bordered = np.block([[K, ones], [ones.T, np.zeros((ones.shape[1],) * 2)]])
+    want = np.linalg.solve(bordered, np.vstack([Y, 0 * Y[: ones.shape[1]]]))[:700]
+    assert model.solver_ == f"kernel-{route}"
+    assert np.abs(model.dual_coef_ - want).max() < 1e-11 / alpha * np.abs(want).max()

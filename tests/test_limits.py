@@ -53,7 +53,7 @@ def test_an_interrupt_at_any_moment_leaves_the_thread_limits(model, shape):
             error = interrupted(lambda: model.fit(X, y), moment)
             assert limits() == before
             with threadpool_limits(1):
-                assert threads._budget() == 1
+                assert threads.thread_budget() == 1
             if error is None:
                 break
     assert moment > 10
@@ -115,3 +115,25 @@ def test_a_limit_on_the_address_space_is_heeded(kind, used):
             model.fit(X, X[:, 0])
     finally:
         resource.setrlimit(kind, before)
+
+
+@pytest.mark.parametrize("cores", [2, 16, 64])
+@pytest.mark.parametrize(("n", "p"), [(10**7, 10), (10**6, 100), (100_000, 500), (50_000, 1000)])
+def test_a_long_pass_uses_every_core(n, p, cores):
+    assert threads.span_count(n, p + 1, 2 * p * (p + 1), cores) == cores
+
+
+@pytest.mark.parametrize("cores", [16, 64])
+def test_a_pass_is_not_split_past_its_worth_or_its_memory(cores):
+    assert threads.span_count(5000, 20, 800, cores) <= 1
+    assert threads.span_count(40_000, 10_000, 2 * 10**8, cores) <= 1
+
+
+@pytest.mark.parametrize(("limit", "spans"), [("", 16), ("4", 4)])
+def test_a_blas_that_cannot_be_asked_leaves_every_core(limit, spans, monkeypatch):
+    monkeypatch.setattr(threads, "_libraries", list)
+    monkeypatch.setattr(threads.os, "process_cpu_count", lambda: 16)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setenv("VECLIB_MAXIMUM_THREADS", limit)
+    lengths = threads.map_spans(len, 10**6, 100)
+    assert (len(lengths), sum(lengths)) == (spans, 10**6)

@@ -27,7 +27,7 @@ from ridgekit.solvers.routes.cholesky import (
     TinyCholesky,
 )
 from ridgekit.solvers.routes.iterative import ExactIterative, Iterative
-from ridgekit.solvers.routes.kernel import KernelCholesky, KernelEigh
+from ridgekit.solvers.routes.kernel import KernelCg, KernelCholesky, KernelEigh
 from ridgekit.solvers.routes.positive import Nnls, Swaps, WarmSwaps
 from ridgekit.solvers.routes.projected import ProjectedEigh
 from ridgekit.solvers.routes.tall import FactorSvd, GramEigh, RoughFactorSvd
@@ -80,8 +80,8 @@ def test_every_solver_is_listed():
         for value in vars(module).values()
         if inspect.isclass(value) and issubclass(value, Solver) and not inspect.isabstract(value)
     }
-    # One gives only a spectrum, and test_terms.py checks that.
-    assert found - {Solver, ProjectedEigh} == set(SOLVERS)
+    # One gives only a spectrum, and one needs many rows: see test_terms.py and test_kernels.py.
+    assert found - {Solver, ProjectedEigh, KernelCg} == set(SOLVERS)
 
 
 def constrained(X, Y, w, fit_intercept, scale, penalty):

@@ -127,3 +127,26 @@ def test_a_mapped_array_is_read_in_blocks(tmp_path):
     tracemalloc.stop()
     assert peak < mapped.nbytes
     assert_allclose(model.coef_, rk.Ridge().fit(X, y).coef_, rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("drift", [0, 1e5])
+def test_asking_after_every_batch_gives_the_fit_so_far(name, drift, monkeypatch):
+    monkeypatch.setattr(compress, "_MOST_PIECES", 7)
+    X, Y = problem(2, 150, 8, k=2, noise=3)
+    # The origin comes from the first batch, which may be far from all the others.
+    X[:3] += drift
+    w, model = weights(2, 150) * np.where(np.arange(150) < 3, 1e-12, 1), MODELS[name]()
+    model.partial_fit(X[:3], Y[:3], w[:3]).partial_fit(X[3:12], Y[3:12], w[3:12])
+    for stop in range(18, 151, 6):
+        model.partial_fit(X[stop - 6 : stop], Y[stop - 6 : stop], w[stop - 6 : stop])
+        want = MODELS[name]().fit(X[:stop], Y[:stop], w[:stop])
+        assert_allclose(model.predict(X[3:9]), want.predict(X[3:9]), rtol=1e-6)
+
+
+def test_a_long_stream_of_collinear_columns_keeps_its_digits():
+    X, y = conditioned(1, 900, 40, 1e5)
+    model = rk.Ridge(1e-12)
+    for stop in range(100, 901, 100):
+        coef = model.partial_fit(X[stop - 100 : stop], y[stop - 100 : stop]).coef_
+        assert vector_digits(coef, rk.Ridge(1e-12).fit(X[:stop], y[:stop]).coef_) > 9

@@ -17,6 +17,7 @@ from ridgekit.backend.shuffles import in_fixed_order
 type Array = Any
 
 _NUMPY = (np.ndarray, np.generic)
+_DLPACK_CPU = 1
 
 
 def on_device(value: Any) -> bool:
@@ -27,6 +28,16 @@ def on_device(value: Any) -> bool:
     if isinstance(value, _NUMPY):
         return False
     return hasattr(value, "__dlpack__") and hasattr(value, "device") and _has_double(value)
+
+
+def on_cpu(array: Array) -> bool:
+    """Tell whether another library's array is in the host's memory, where NumPy can share it."""
+    return bool(array.__dlpack_device__()[0] == _DLPACK_CPU)
+
+
+def shared(value: Any) -> Any:
+    """Return a PyTorch tensor on the CPU as NumPy's view of it, which has faster routes."""
+    return host(value) if hasattr(value, "detach") and on_cpu(value) else value
 
 
 def _has_double(array: Array) -> bool:
@@ -101,6 +112,14 @@ def scatter(matrix: Array, positions: Array, length: int) -> Array:
     places = np.full(length, len(positions))
     places[positions] = np.arange(len(positions))
     return take(namespace(matrix).concat([matrix, zeros((1, matrix.shape[1]), matrix)]), places)
+
+
+def added_at(matrix: Array, positions: Array, rows: Array) -> Array:
+    """Add `rows` to those of `matrix` at distinct `positions`, in place if it is NumPy's."""
+    if type(matrix) is not np.ndarray:
+        return matrix + scatter(rows, positions, matrix.shape[0])
+    matrix[positions] += rows
+    return matrix
 
 
 def concatenated(parts: Iterable[Array], length: int) -> Array:

@@ -4,6 +4,7 @@ The thread budget is the BLAS's own limit, so `threadpoolctl`, `OMP_NUM_THREADS`
 all govern it. No thread outlives a call, which keeps `fork` safe.
 """
 
+import math
 import os
 import threading
 import weakref
@@ -22,6 +23,8 @@ from ridgekit.backend.arrays import Array
 
 # Below this many array elements per thread, starting the thread costs more than it saves.
 _ELEMENTS_PER_THREAD = 300_000
+# Each thread may hold this many numbers of its own, however small the data.
+_KEPT_PER_THREAD = 2**22
 # Matrix orders for which BLAS threads gain nothing, yet spin afterwards and slow the next pass.
 SERIAL_ORDERS = range(40, 640)
 # Under this order, a threaded Cholesky saves less than its spinning threads then cost.
@@ -58,7 +61,7 @@ class _Hold:
         if _held.setdefault("blas", self) is self:
             self.before = _get_threads()
             _set_threads(repeat(1))
-        return _budget() if _is_mine() else 1
+        return thread_budget() if _is_mine() else 1
 
     @property
     def __exit__(self) -> Callable[..., None]:
@@ -91,9 +94,15 @@ def _is_mine() -> bool:
     return (hold := _held.get("blas")) is not None and hold.thread == threading.get_ident()
 
 
-def _budget() -> int:
+def thread_budget() -> int:
     """Return the number of threads that the caller may use."""
-    return min(_held["blas"].before if _is_mine() else _get_threads(), default=1)
+    return min(_held["blas"].before if _is_mine() else _get_threads(), default=0) or _cores()
+
+
+def _cores() -> int:
+    """The budget beside a BLAS that cannot be asked for its own, such as Apple's Accelerate."""
+    limits = (os.environ.get(name, "") for name in ("VECLIB_MAXIMUM_THREADS", "OMP_NUM_THREADS"))
+    return min([os.process_cpu_count() or 1, *(int(n) for n in limits if n.isdecimal() and int(n))])
 
 
 def _after_fork() -> None:
@@ -127,15 +136,22 @@ def blas_for_fit(
     return serial_blas((n * p > 2**16 or order in SERIAL_ORDERS) and order < most and k < 256)
 
 
+def span_count(length: int, width: int, keeps: int, budget: int) -> int:
+    """Return how many threads a pass is worth, for the arguments of `map_spans`."""
+    size = length * width
+    # A pass that keeps a p × p product does about p/64 times the work of a plain one.
+    work = size * max(math.isqrt(keeps) // 64, 1)
+    room = max(size // 6, budget * _KEPT_PER_THREAD) // max(keeps, 1)
+    return min(length, budget, work // _ELEMENTS_PER_THREAD, room)
+
+
 def map_spans[T](work: Callable[[range], T], length: int, width: int, keeps: int = 0) -> list[T]:
     """Call `work` on consecutive spans of `range(length)`, one per thread.
 
     Each index stands for `width` array elements, and each call holds `keeps` elements. When
     those would rival the data in size there is a single span, and the BLAS does the threading.
     """
-    size = length * width
-    most = min(length, size // _ELEMENTS_PER_THREAD, max(size // 6, 2**23) // max(keeps, 1))
-    if most < 2 or getattr(_worker, "busy", False):
+    if getattr(_worker, "busy", False) or span_count(length, width, keeps, 2) < 2:
         return [work(range(length))]
     errors = np.geterr()
 
@@ -150,8 +166,8 @@ def map_spans[T](work: Callable[[range], T], length: int, width: int, keeps: int
 
     is_held, hold = _is_mine(), _Hold()
     with hold as budget:
-        if budget > 1 and (is_held or budget <= 2 * most):
-            count = min(budget, most)
+        count = span_count(length, width, keeps, budget)
+        if count > 1 and (is_held or budget <= 2 * count):
             spans = [range(length * i // count, length * (i + 1) // count) for i in range(count)]
             with ThreadPoolExecutor(count - 1) as pool:
                 others = pool.map(run, spans[1:])
@@ -171,7 +187,7 @@ def read_ahead[T](items: Iterator[T]) -> Iterator[Iterator[T]]:
             yield item
 
     # A reading thread sees the limit that its caller holds, and not the caller's budget.
-    allowed = getattr(_worker, "reads", False) or _budget() > 1
+    allowed = getattr(_worker, "reads", False) or thread_budget() > 1
     with ThreadPoolExecutor(1, initializer=setattr, initargs=(_worker, "reads", True)) as pool:
         yield ahead() if allowed else items
 

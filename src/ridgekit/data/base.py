@@ -100,7 +100,7 @@ class Data(ABC):
         """Hash the rows, unless each pass checks them as it reads them."""
         return 0
 
-    def to_host(self) -> Self:
+    def to_host(self, reason: str) -> Self:
         return self
 
     def threads(self, most: int = SERIAL_ORDERS.stop) -> AbstractContextManager[Any]:

@@ -16,7 +16,7 @@ from ridgekit.data.rows import Rows
 from ridgekit.numerics.tolerances import LARGEST, SMALLEST
 
 # Past this cancellation in centring, the pass is repeated about the true mean.
-_MOST_CANCELLATION = 64.0
+MOST_CANCELLATION = 64.0
 # A sparse product is made dense once for each block, so that must cover many entries.
 _SPARSE_ENTRIES = 2**20
 
@@ -107,7 +107,7 @@ def read_products(rows: Rows, single: bool = False, exact_squares: bool = False)
     """
     read = partial(_one_pass, rows, partial(_sums, rows, single, exact_squares), single)
     products = read(*origins(rows))
-    if products.cancellation > _MOST_CANCELLATION:
+    if products.cancellation > MOST_CANCELLATION:
         c = products.centre
         offset = c.x_offset
         if rows.is_sparse:
@@ -134,11 +134,17 @@ def _one_pass(
         np.fill_diagonal(xx, exact_diagonal[0])
     if not rows.fit_intercept:
         return CrossProducts(Centre(x_origin, x_origin, y_origin, y_origin, weight), xx, xy, yy)
+    return centred(Centre(x_origin, x_sum, y_origin, y_sum, weight), xx, xy, yy)
+
+
+def centred(sums: Centre, xx: Array, xy: Array, yy: Array) -> CrossProducts:
+    """Centre products about an origin, in place. `sums` has Σwx and Σwy for its offsets."""
+    x_sum, y_sum, weight = sums.x_offset, sums.y_offset, float(sums.weight)
     x_offset, y_offset = x_sum / weight, y_sum / weight
     xx -= x_sum[:, None] * x_offset
     xy -= x_sum[:, None] * y_offset
     yy -= y_sum * y_offset
-    centre = Centre(x_origin, x_offset, y_origin, y_offset, weight)
+    centre = Centre(sums.x_origin, x_offset, sums.y_origin, y_offset, weight)
     lost = np.concatenate((host(x_sum * x_offset), host(y_sum * y_offset)))
     left = np.abs(np.concatenate((diagonal(xx), host(yy)))) + SMALLEST**2
     return CrossProducts(centre, xx, xy, yy, 1 + float((lost / left).max()))

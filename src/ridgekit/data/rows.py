@@ -9,11 +9,12 @@ from typing import Any, NamedTuple, NoReturn, Self
 import numpy as np
 
 from ridgekit.backend import validation
-from ridgekit.backend.arrays import Array, double, host, like, on_device, take
+from ridgekit.backend.arrays import Array, double, host, like, on_cpu, on_device, take
 from ridgekit.backend.checksum import checksum
 from ridgekit.backend.sparse import row_range, shifted, stack_rows
 from ridgekit.backend.threads import SERIAL_ORDERS, blas_for_fit, blocks, map_spans
 from ridgekit.data.base import Chosen, Data
+from ridgekit.exceptions import warn
 from ridgekit.numerics.tolerances import LARGEST
 
 _ONE = np.float64(1).tobytes()
@@ -106,8 +107,12 @@ class Rows(Data):
         X = [self.X.data, self.X.indices, self.X.indptr] if self.is_sparse else [self.X]
         return checksum((*X, self.Y, self.weights, self.index), self.X.shape, self.start)
 
-    def to_host(self) -> Self:
-        return replace(self, X=host(self.X), Y=host(self.Y)) if self.on_device else self
+    def to_host(self, reason: str) -> Self:
+        if not self.on_device:
+            return self
+        if not on_cpu(self.X):
+            warn(f"{reason}, so X was copied from its device, and that step runs on the host.")
+        return replace(self, X=host(self.X), Y=host(self.Y))
 
     def threads(self, most: int = SERIAL_ORDERS.stop) -> AbstractContextManager[Any]:
         return nullcontext() if self.on_device else blas_for_fit(self.n, self.p, self.k, most)

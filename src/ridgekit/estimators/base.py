@@ -8,7 +8,17 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_array, validate_data
 
 from ridgekit.backend import validation
-from ridgekit.backend.arrays import Array, host, in_precision, is_dask, is_single, on_device
+from ridgekit.backend.arrays import (
+    Array,
+    host,
+    in_precision,
+    is_dask,
+    is_single,
+    like,
+    on_device,
+    shared,
+    zeros,
+)
 from ridgekit.data.cluster import as_row_blocks, map_rows
 from ridgekit.estimators import export
 from ridgekit.model.problem import Problem, as_problem
@@ -88,14 +98,17 @@ class LinearModel(Estimator):
     def _read(self, X: Any, y: Any, sample_weight: Any) -> Problem:
         """Validate the data for a fresh fit, and note the shape and precision of the results."""
         self.__dict__.pop("_stream", None)
-        X = read_matrix(self, X, reset=True)
-        self._single = is_single(X)
+        X = shared(given := read_matrix(self, X, reset=True))
+        # The results go back to the library that X came from.
+        self._single, self._beside = is_single(X), None if X is given else zeros(0, given)
         options = self.fit_intercept, self.standardize, self.penalty
         problem, self._y_ndim = as_problem(X, y, sample_weight, *options)
         return problem
 
     def _store(self, solution: Solution) -> None:
         coef, intercept = solution.coef.T, solution.intercept
+        if (beside := self.__dict__.pop("_beside", None)) is not None:
+            coef, intercept = like(coef, beside), like(intercept, beside)
         if self._single:
             coef, intercept = in_precision(coef, True), in_precision(intercept, True)
         self.coef_ = coef[0, :] if coef.shape[0] == 1 else coef
@@ -126,7 +139,7 @@ class LinearModel(Estimator):
 
 def _decide(X: Array, coef: Array, intercept: Array) -> Array:
     coef = coef if hasattr(coef, "ndim") else np.asarray(coef)
-    result = predict(X, coef[:, None] if coef.ndim == 1 else coef.T, intercept)
+    result = like(predict(shared(X), coef[:, None] if coef.ndim == 1 else coef.T, intercept), X)
     result = in_precision(result, is_single(X) and is_single(coef))
     return result[:, 0] if coef.ndim == 1 else result
 

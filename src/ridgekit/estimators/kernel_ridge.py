@@ -85,7 +85,11 @@ class _KernelModel(MultiOutputMixin, Regressor, RegressorMixin, Estimator):
         self._y_ndim, self._single, self._is_primal = y.ndim, is_single(X), False
         if count is not None:
             chosen = check_random_state(self.random_state).permutation(rows.n)[:count]
-            self.X_fit_ = (rows := rows.to_host()).stored(np.sort(chosen)).copy()
+            self.X_fit_ = (
+                (rows := rows.to_host("n_components is fitted by NumPy"))
+                .stored(np.sort(chosen))
+                .copy()
+            )
             return rows
         self._is_primal = self.kernel == "linear" and needs_no_kernel(rows)
         if self.kernel == "linear" and not self._is_primal:

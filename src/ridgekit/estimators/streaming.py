@@ -1,7 +1,7 @@
 """`partial_fit`: batches are compressed as they come, and solved for only when asked."""
 
-from copy import copy
 from dataclasses import replace
+from functools import cache
 from typing import Any, Self
 
 from ridgekit.backend import validation
@@ -10,7 +10,7 @@ from ridgekit.data.rows import Rows
 from ridgekit.estimators.base import LinearModel, Transaction, read_matrix
 from ridgekit.exceptions import warn
 from ridgekit.inference.posterior import Posterior
-from ridgekit.model.penalty import as_penalty
+from ridgekit.model.penalty import Penalty, as_penalty
 from ridgekit.model.problem import Problem
 from ridgekit.model.solution import Solution
 from ridgekit.solvers.compress import Compressed
@@ -25,10 +25,9 @@ class Streaming(LinearModel):
     def _solve(self, problem: Problem) -> Solution:
         raise NotImplementedError
 
-    def _problem(self, rows: Rows) -> Problem:
+    def _penalty(self, p: int) -> Penalty:
         validation.require_flags(fit_intercept=self.fit_intercept, standardize=self.standardize)
-        penalty = as_penalty(self.penalty, rows.p, bool(self.standardize))
-        return Problem(replace(rows, fit_intercept=bool(self.fit_intercept)), penalty)
+        return as_penalty(self.penalty, p, bool(self.standardize))
 
     def _add_batch(self, X: Any, y: Any, sample_weight: Any) -> Self:
         with Transaction(self):
@@ -36,7 +35,7 @@ class Streaming(LinearModel):
             X = validation.as_matrix(host(read_matrix(self, X, reset=not fitted)))
             y = validation.as_targets(y, X.shape[0])
             rows = Rows.of(X, y, validation.as_weights(sample_weight, X.shape[0], start=0))
-            self._problem(rows)
+            self._penalty(rows.p)
             if first:
                 if fitted:
                     warn("partial_fit does not continue from fit: this batch starts a new model.")
@@ -46,9 +45,9 @@ class Streaming(LinearModel):
                     f"y has {rows.k} targets, but earlier batches had {len(self._stream.y_origin)}."
                 )
             if rows.n:
-                batch = Compressed.of(rows)
-                self._stream = self._stream.merge(batch) if self._stream else batch
-            self._stream_params = self.get_params(deep=False)
+                self._stream = self._stream.add(rows) if self._stream else Compressed.of(rows)
+            kind: Any = type(self)
+            self._stream_params = {name: getattr(self, name) for name in _parameters(kind)}
             for name in _FITTED:
                 self.__dict__.pop(name, None)
         return self
@@ -59,10 +58,14 @@ class Streaming(LinearModel):
             if (stream := self._stream) is None:
                 raise ValueError("Every row so far has weight zero, so there is no model yet.")
             # The model is that of the last batch's parameters, whenever it is asked for.
-            model: Any = copy(self).set_params(**self._stream_params)
-            if not model.fit_intercept:
+            model: Any = object.__new__(type(self))
+            vars(model).update(state | self._stream_params)
+            if model.fit_intercept:
+                data = stream.data()
+            else:
                 stream = stream.about(0 * stream.x_origin, 0 * stream.y_origin)
-            solution = model._solve(model._problem(stream.rows()))
+                data = replace(stream.rows(), fit_intercept=False)
+            solution = model._solve(Problem(data, model._penalty(data.p)))
             intercept = solution.intercept + (stream.y_origin - stream.x_origin @ solution.coef)
             model._store(solution._replace(intercept=intercept))
             if "_posteriors" in vars(model):
@@ -70,6 +73,12 @@ class Streaming(LinearModel):
             # What the caller has set by hand stays.
             state.update({key: vars(model)[key] for key in _FITTED & vars(model).keys()} | state)
         return object.__getattribute__(self, name)
+
+
+@cache
+def _parameters(kind: Any) -> list[str]:
+    # `get_params` inspects the signature at each call, which takes longer than a small batch.
+    return kind._get_param_names()
 
 
 def _shifted(posterior: Posterior, origin: Array) -> Posterior:

@@ -12,6 +12,9 @@ from ridgekit.numerics.conjugate_gradients import Iterated, Limits, conjugate_gr
 
 # Smaller blocks of columns keep their products in cache, and take more calls.
 _BLOCK_ENTRIES = 2**18
+# In units of a row's squares: the column past which the dual takes more steps than its short
+# vectors save, and the alpha under which it cannot bound its error.
+_MOST_SPREAD, _LEAST_ALPHA = 3e4, 1e-6
 
 
 class DualDesign:
@@ -27,6 +30,24 @@ class DualDesign:
         self.blocks = [row_range(columns, *pair) for pair in pairwise(ends)]
         has_intercept = design.free > (len(design.reduction.z) if design.reduction else 0)
         self.ones = design.root / design.centre.weight**0.5 * has_intercept
+
+    @classmethod
+    def of(cls, design: Design, alpha: float | None = None) -> DualDesign | None:
+        """Return None where the primal is quicker. Only there can Jacobi undo unequal columns."""
+        if isinstance(design.X, np.ndarray) or len(design.scale) < 2 * design.n:
+            return None
+        # A few columns in large units must not count in the size of a row.
+        row = np.sort(design.squares)[: -(design.n // 4 + 1)].sum() / design.n
+        alpha = row if alpha is None else alpha
+        suits = alpha > _LEAST_ALPHA * row and design.squares.max() < _MOST_SPREAD * (alpha + row)
+        return cls(design) if suits else None
+
+    def dual(self, y: Array, alphas: Array, limits: Limits, rough: bool = False) -> Iterated:
+        squares = np.maximum(self.squares, 1e-3 * alphas.min())
+        return conjugate_gradients(self.normal, squares, y, alphas, limits, rough)
+
+    def coefficients(self, dual: Array) -> Array:
+        return self.design.transpose_times(self._centred(dual))
 
     def _centred(self, vectors: Array) -> Array:
         return self.design.project(
@@ -44,13 +65,11 @@ class DualDesign:
     def solve(self, y: Array, alphas: Array, limits: Limits) -> Iterated:
         """Return the scaled coefficients. Their error is at most the residual over 2√alpha."""
         dual, left, counts = np.zeros_like(y), y, np.zeros(len(alphas), np.int32)
-        tol, squares = limits.tol, np.maximum(self.squares, 1e-3 * alphas.min())
+        tol = limits.tol
         for _ in range(2):
-            step = conjugate_gradients(
-                self.normal, squares, left, alphas, limits._replace(tol=tol), False
-            )
+            step = self.dual(left, alphas, limits._replace(tol=tol))
             dual, counts = dual + step.solution, counts + step.iterations
-            scaled = self.design.transpose_times(self._centred(dual))
+            scaled = self.coefficients(dual)
             left = y - self.design.times(scaled) - alphas * dual
             sizes = np.maximum(4 * alphas * column_dots(scaled, scaled), 1e-300)
             errors = np.sqrt(column_dots(left, left) / sizes)

@@ -8,7 +8,7 @@ from functools import reduce
 import numpy as np
 
 from ridgekit.backend.arrays import Array, column_dots, double, host, like, namespace
-from ridgekit.backend.threads import blocks, dot, map_spans
+from ridgekit.backend.threads import blocks, map_spans
 from ridgekit.data.centre import Centre, Pilot, origins, with_pilot
 from ridgekit.data.rows import Rows
 from ridgekit.model.penalty import Penalty
@@ -73,17 +73,26 @@ class OuterProducts:
         """
         rows, origin, far = self.rows, self.centre.x_origin, self.far if unshifted else None
         shift = origin if far is None else np.zeros(rows.p)
-        dual = self.contrasts.expand(dual) * rows.root_weights()[:, None]
+        dual = self.contrasts.expand(dual)
+        dual = dual if rows.weights is None else dual * rows.root_weights()[:, None]
 
-        def product(span: range) -> list[Array]:
-            return [dot(X.T, dual) for _, X in _columns(rows, shift, span)]
+        def fill(span: range) -> None:
+            for part, X in _columns(rows, shift, span):
+                np.matmul(X.T, dual, out=result[part])
 
-        result = namespace(dual).concat([part for span in _spans(rows, product) for part in span])
+        if type(rows.X) is np.ndarray:
+            result = np.empty((rows.p, dual.shape[1]))
+            _spans(rows, fill)
+        else:
+            result = namespace(dual).concat(
+                [X.T @ dual for _, X in _columns(rows, shift, range(rows.p))]
+            )
         if far is not None and far.size:
             result[far] = _some(rows, origin, far).T @ dual
         if len(self.large):
             result[self.large] = 0
-        result /= self.scale[:, None]
+        if (host(self.scale) != 1).any():
+            result /= self.scale[:, None]
         return result
 
     def times(self, scaled_coef: Array) -> Array:
@@ -152,7 +161,8 @@ def _one_pass(rows: Rows, penalty: Penalty, whole: bool) -> OuterProducts:
     scale = penalty.scales(squares, weight) if finite else squares
     if finite and (penalty.standardizes or _trace(xx) <= SMALLEST**2):
         penalty.column_scales(rows, host(squares), weight)
-    y = contrasts.reduce((Y - centre.y_offset) * root[:, None])
+    Y -= centre.y_offset
+    y = contrasts.reduce(Y if rows.weights is None else Y * root[:, None])
     H = np.zeros((xx.shape[0], 0))
     if large.size:
         H = contrasts.reduce((_some(rows, x_origin, large) - x_offset[large]) * root[:, None])

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from ridgekit.backend.arrays import Array, like, namespace, take
+from ridgekit.backend.arrays import Array, host, like, namespace, take
 from ridgekit.data.centre import Centre
 from ridgekit.model.shrinkage import kept, relative_removed, removed
 from ridgekit.numerics.tolerances import TOLERANCE
@@ -193,7 +193,10 @@ class Spectrum:
             T, free = self.reduction.inverse_root, self.reduction.free
             along = free @ (self.reduction.overlap @ reduced)
             reduced = (reduced if T is None else T @ reduced) - along
-        return reduced / self.scale[:, None]
+        is_large = reduced.shape[0] * reduced.shape[1] > 2**16
+        return (
+            reduced if is_large and (host(self.scale) == 1).all() else reduced / self.scale[:, None]
+        )
 
     def reduce(self, X: Array) -> Array:
         """Map (m, p) centred rows to the (m, q) reduced columns. It is `expand` transposed."""

@@ -6,8 +6,10 @@ from functools import lru_cache
 import numpy as np
 from scipy.linalg import lapack
 
-from ridgekit.backend.arrays import Array
+from ridgekit.backend.arrays import Array, column_dots, host, like, namespace, on_device
+from ridgekit.backend.arrays import diagonal as diagonal_of
 from ridgekit.backend.threads import blas_for
+from ridgekit.numerics.eigen import unless_it_fails
 from ridgekit.numerics.tolerances import SMALLEST
 
 # More probes steady the estimate of an error, at one more solve each.
@@ -25,7 +27,10 @@ def probes(size: int, count: int = PROBES) -> Array:
 
 @dataclass(frozen=True, slots=True)
 class Cholesky:
-    """The lower factor of a positive definite matrix, and the roots of its diagonal."""
+    """The lower factor of a positive definite matrix, and on the host the roots of its diagonal.
+
+    The array API has no triangular solve, so on a device the factor is held as its inverse.
+    """
 
     factor: Array
     norms: Array
@@ -33,6 +38,8 @@ class Cholesky:
     @classmethod
     def of(cls, matrix: Array, ridge: Array) -> Cholesky | None:
         """Factorise a symmetric matrix plus diag(ridge). Return None if that is not definite."""
+        if type(matrix) is not np.ndarray and on_device(matrix):
+            return cls._on_device(matrix, ridge + np.zeros(matrix.shape[0]))
         shifted = matrix.copy()
         diagonal = shifted.ravel()[:: len(shifted) + 1]
         diagonal += ridge
@@ -41,7 +48,21 @@ class Cholesky:
             factor, info = lapack.dpotrf(shifted.T, lower=1, clean=0, overwrite_a=1)
         return None if info else cls(factor, norms)
 
+    @classmethod
+    def _on_device(cls, matrix: Array, ridge: Array) -> Cholesky | None:
+        xp = namespace(matrix)
+        shifted = matrix + xp.eye(len(ridge), dtype=matrix.dtype, device=matrix.device) * like(
+            ridge, matrix
+        )
+        with unless_it_fails():
+            # Some libraries give NaN in place of an error.
+            if bool(xp.all(xp.isfinite(factor := xp.linalg.cholesky(shifted)))):
+                return cls(xp.linalg.inv(factor), np.sqrt(diagonal_of(shifted)))
+        return None
+
     def solve(self, right: Array) -> Array:
+        if type(self.factor) is not np.ndarray:
+            return self.factor.T @ (self.factor @ like(right, self.factor))
         with blas_for(len(right) if right.shape[1] < 256 else 0):
             return lapack.dpotrs(self.factor, right, lower=1)[0]
 
@@ -59,5 +80,5 @@ def independent(gram: Array, tolerance: float = 1e-11) -> tuple[Array, Array]:
 
 def relative_size(step: Array, value: Array) -> float:
     """Return the largest ratio, over columns, of the norm of `step` to that of `value`."""
-    sizes = np.linalg.norm(step, axis=0) / (np.linalg.norm(value, axis=0) + SMALLEST)
-    return float(sizes.max())
+    steps, values = (np.sqrt(host(column_dots(a, a))) for a in (step, value))
+    return float((steps / (values + SMALLEST)).max())

@@ -26,7 +26,13 @@ def halves(values: Array) -> tuple[Array, Array]:
 
 
 def split_about(values: Array, origin: Array) -> tuple[Array, Array, Array]:
+    """Split `values` less `origin`. The remainder overwrites them, as new memory is slow to get."""
+    coarse = values - origin
+    grid = coarse_step(np.maximum(np.sqrt(np.einsum("ij,ij->j", coarse, coarse)), 1e-150))
     # Splitting before subtracting keeps the subtraction exact.
-    grid = coarse_step(np.maximum(np.linalg.norm(values - origin, axis=0), 1e-150))
-    (coarse, rest), (coarse_origin, rest_origin) = split_at(values, grid), split_at(origin, grid)
-    return coarse - coarse_origin, rest - rest_origin, grid * 2.0**26
+    np.rint(np.divide(values, grid, out=coarse), out=coarse)
+    values -= np.multiply(coarse, grid, out=coarse)
+    coarse_origin, rest_origin = split_at(origin, grid)
+    coarse -= coarse_origin
+    values -= rest_origin
+    return coarse, values, grid * 2.0**26

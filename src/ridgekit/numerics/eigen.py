@@ -1,5 +1,8 @@
 """The symmetric eigendecomposition, and when its last eigenvalues are only noise."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 
 from ridgekit.backend.arrays import Array, namespace
@@ -9,13 +12,23 @@ from ridgekit.backend.threads import blas_for
 _LEAST_TO_DROP = 256
 
 
+@contextmanager
+def unless_it_fails() -> Iterator[None]:
+    """Pass over a factorisation's failure, in any library, but not over running out of memory."""
+    try:
+        yield
+    except Exception as error:
+        if not type(error).__name__.endswith("LinAlgError"):
+            raise
+
+
 def eigh(matrix: Array) -> tuple[Array, Array] | None:
     """Return descending eigenvalues and their vectors, or None if LAPACK does not converge."""
     xp = namespace(matrix)
-    try:
-        with blas_for(matrix.shape[0]):
-            values, vectors = xp.linalg.eigh(matrix)
-    except np.linalg.LinAlgError, RuntimeError:
+    values = None
+    with unless_it_fails(), blas_for(matrix.shape[0]):
+        values, vectors = xp.linalg.eigh(matrix)
+    if values is None:
         return None
     if xp is np:
         return values[::-1], vectors[:, ::-1].copy()

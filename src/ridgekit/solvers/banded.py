@@ -1,8 +1,9 @@
 """A problem whose bands of columns can be reweighted without reading the rows again."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 from scipy.sparse.linalg import eigsh
@@ -116,9 +117,11 @@ class Banded:
 
     def narrowed(self) -> Banded:
         """Replace each band by its principal components, which have the same fits."""
-        rows, parts = self.problem.rows.to_host(), []
+        rows, parts = self.problem.rows.to_host("A band has columns in very large units"), []
         for band in map(self._alone, self.problem.penalty.terms):
-            spectrum = AutoSolver(band := band.on(band.data.to_host())).spectrum()
+            spectrum = AutoSolver(
+                band := band.on(band.data.to_host("A band has columns in very large units"))
+            ).spectrum()
             U = np.vstack([left.U for _, left in left_blocks(band.rows, spectrum, range(rows.n))])
             # A column of zeros keeps the place of a band that does not vary.
             parts.append(U * spectrum.d if U.size else np.zeros((rows.n, 1)))
@@ -145,7 +148,7 @@ class Banded:
         if not self._has_kernels:
             return AutoSolver(Problem(self.problem.data, self.problem.penalty.reweighted(factors)))
         rows, pairs = self.problem.rows, zip(self._kernels, factors.tolist(), strict=True)
-        K = sum(kernel / factor for kernel, factor in pairs)
+        K = reduce(operator.iadd, (kernel / factor for kernel, factor in pairs))
         kernel = KernelRows(K, rows.y(), rows.weights, fit_intercept=rows.fit_intercept)
         return AutoSolver(Problem(kernel, uniform(rows.n)))
 

@@ -34,6 +34,8 @@ class Solver:
     """
 
     is_exact: ClassVar[bool] = True
+    # Whether it needs LAPACK's own drivers, which the array API lacks.
+    needs_host: ClassVar[bool] = False
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.data, self.penalty = problem, problem.data, problem.penalty
@@ -47,6 +49,8 @@ class Solver:
         return None
 
     def require_room(self, matrices: int) -> None:
+        if self.data.on_device and not self.needs_host:
+            return  # The device has memory of its own, and its own error.
         order = min(self.data.n, self.data.p)
         instead = "Use fewer rows or columns. Sparse data is fitted iteratively, in far less."
         require_memory(matrices * order**2, f"Factorising a matrix of order {order:,}", instead)
@@ -55,8 +59,6 @@ class Solver:
 class Decomposition(Solver, ABC):
     """A solver that decomposes the scaled columns once, and reads every fit off the result."""
 
-    # Whether it needs LAPACK's own drivers, which the array API lacks.
-    needs_host: ClassVar[bool] = False
     # Whether it keeps the digits that the data allow, so that its error need not be asked.
     is_last_resort: ClassVar[bool] = False
     has_decomposed = False
@@ -69,7 +71,13 @@ class Decomposition(Solver, ABC):
     def _standard(self) -> Spectrum | None:
         self.require_room(6)
         self.has_decomposed = True
-        data = self.data.to_host() if self.needs_host else self.data
+        data = (
+            self.data.to_host(
+                "The columns are too unequal, or too nearly dependent, for their products"
+            )
+            if self.needs_host
+            else self.data
+        )
         spectrum = self.decompose(self.problem.on(data))
         if spectrum and data is not self.data:
             spectrum = spectrum.moved(partial(like, other=self.problem.rows.X))

@@ -23,7 +23,12 @@ from ridgekit.solvers.routes.cholesky import (
     TinyCholesky,
 )
 from ridgekit.solvers.routes.iterative import ExactIterative, Iterative, affordable_iterations
-from ridgekit.solvers.routes.kernel import KernelCholesky, KernelEigh
+from ridgekit.solvers.routes.kernel import (
+    KernelCg,
+    KernelCholesky,
+    KernelEigh,
+    affordable_kernel_steps,
+)
 from ridgekit.solvers.routes.positive import Nnls, Swaps, WarmSwaps
 from ridgekit.solvers.routes.projected import ProjectedEigh
 from ridgekit.solvers.routes.tall import FactorSvd, GramEigh, RoughFactorSvd
@@ -34,14 +39,12 @@ Route = Callable[[Problem], Solver]
 # Sparse data is factorised up to this many rows or columns, whichever are fewer. More would keep
 # alpha exact for larger data, in time that grows with the cube.
 MOST_TO_FACTORISE = 5000
-# An estimate works on vectors as long as the columns, so very wide data is factorised further.
-_VERY_WIDE = 1.5
 # Wide sparse data whose XX' is too rough is made dense up to this many elements, to stay exact.
 _MOST_TO_DENSIFY = 2**25
 # Within these sizes, the number of NumPy calls matters more than a copy of the data.
-_TINY_COLUMNS, _TINY_ELEMENTS = 32, 2**15
+_TINY_COLUMNS, _TINY_ELEMENTS = 64, 2**17
 # Iterations seldom reach a factorisation's digits in fewer steps, and the attempt would be lost.
-_FEWEST_ITERATIONS = 40
+_FEWEST_ITERATIONS, _FEWEST_KERNEL_STEPS = 40, 20
 # Past this many columns, NNLS's adding one at a time costs more than a few passes to swap many.
 _MOST_FOR_NNLS = 200
 # Up to this many, NNLS is still the surer way out where the swaps do not settle.
@@ -56,35 +59,40 @@ def choose_solvers(problem: Problem, one_alpha: bool = False) -> Iterator[Route]
     data, penalty = problem.data, problem.penalty
     n, p = data.n, data.p
     may_iterate = data.is_sparse and penalty.is_diagonal
-    # The array API has no triangular solve.
-    is_direct = one_alpha and not data.on_device
     if problem.positive:
         # On very long data a pass is dear, and NNLS needs only one.
         if p > _MOST_FOR_NNLS * (5 if n > 30 * p else 1) and penalty.is_diagonal and data.in_memory:
             yield from (_SWAPS, _WARM_SWAPS) if p > _MOST_FOR_RESCUE else (_SWAPS,)
         yield _NNLS
     elif isinstance(data, KernelRows):
-        if is_direct:
+        if one_alpha:
+            if not data.on_device and affordable_kernel_steps(n, data.k) >= _FEWEST_KERNEL_STEPS:
+                yield KernelCg
             yield KernelCholesky
         yield KernelEigh
-    elif may_iterate and min(n, p) > MOST_TO_FACTORISE * (_VERY_WIDE if p > 8 * n else 1):
+    elif may_iterate and min(n, p) > MOST_TO_FACTORISE:
         yield Iterative
     elif data.is_wide:
-        if is_direct and penalty.is_scaling:
+        if one_alpha and penalty.is_scaling:
             if _iterating_may_pay(problem):
                 yield ExactIterative
             yield DualCholesky
         yield DualEigh
         yield Iterative if may_iterate and n * p > _MOST_TO_DENSIFY else CompleteSvd
     else:
-        if is_direct and penalty.is_diagonal:
-            if p <= _TINY_COLUMNS and n * (p + data.k) <= _TINY_ELEMENTS and penalty.is_plain:
+        if one_alpha and penalty.is_diagonal:
+            is_tiny = p <= _TINY_COLUMNS and n * (p + data.k) <= _TINY_ELEMENTS
+            if is_tiny and penalty.is_plain and not data.on_device:
                 yield TinyCholesky
             if _iterating_may_pay(problem):
                 yield ExactIterative
             # Halving the cost of X'X must outweigh a pass or two for corrections.
             is_broad = p >= 256 + 32 * data.k and n >= 4 * p
-            if is_broad and data.in_memory and not (data.products or data.is_sparse):
+            if (
+                is_broad
+                and data.in_memory
+                and not (data.products or data.is_sparse or data.on_device)
+            ):
                 yield MixedCholesky
             yield PrimalCholesky
         if problem.is_for_errors and penalty.is_diagonal:

@@ -1,13 +1,19 @@
 """A few made-up rows that give the same fits as any number of real ones."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from ridgekit.backend.arrays import Array
-from ridgekit.data.centre import Pilot, origins
+from ridgekit.backend.threads import SERIAL_ORDERS, blas_for_fit
+from ridgekit.data.base import Chosen, Data
+from ridgekit.data.centre import Centre, Pilot, origins
 from ridgekit.data.constant import extent_of, is_level, joined, levelled
-from ridgekit.data.cross_products import cross_products
+from ridgekit.data.cross_products import MOST_CANCELLATION, centred, cross_products
 from ridgekit.data.rows import Rows
 from ridgekit.numerics.contrasts import Contrasts
 from ridgekit.numerics.tolerances import LARGEST, SMALLEST
@@ -16,6 +22,10 @@ from ridgekit.solvers.routes.factor import factorize
 
 # Holding more rows spreads the cost of a factorisation over more batches.
 _PENDING_ELEMENTS = 2**20
+# Each separate batch has a cost of its own, and adds a rounding to the running products.
+_MOST_PIECES = 64
+# Up to this size a compensated pass costs no more than the rest of a batch and its solve.
+_SMALL = 2**14
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,19 +48,49 @@ class Compressed:
         if rows.n > _most_pending(rows):
             return _compress(rows, np.zeros(rows.p), np.zeros(rows.k), cross_products(rows).extent)
         with np.errstate(all="ignore"):
-            pilot = Pilot.of(rows)
-            origin = origins(rows, pilot)
-            piece = _shifted(rows, *origin)
-            if not (piece.X * piece.X).sum() + (piece.Y * piece.Y).sum() < LARGEST**2:
-                rows.refuse_values()
+            origin = origins(rows, pilot := Pilot.of(rows))
+            piece = _finite(rows, *origin)
             return cls((piece,), *origin, extent_of(rows, pilot.x, pilot.variances))
 
+    def add(self, rows: Rows) -> Compressed:
+        """Like merging `of(rows)`, but quicker for a few rows once every column varies."""
+        if self.extent is not None or rows.n > _most_pending(rows):
+            return self.merge(self.of(rows))
+        return self._with((_finite(rows, self.x_origin, self.y_origin),), None)
+
     def merge(self, other: Compressed) -> Compressed:
-        pieces = self.pieces + other.about(self.x_origin, self.y_origin).pieces
-        merged = replace(self, pieces=pieces, extent=joined(self.extent, other.extent))
-        if sum(piece.n for piece in merged.pieces) > _most_pending(self.pieces[0]):
-            return _compress(merged.rows(), self.x_origin, self.y_origin, merged.extent)
-        return replace(merged, pieces=(merged.rows(),)) if len(merged.pieces) > 64 else merged
+        pieces = other.about(self.x_origin, self.y_origin).pieces
+        return self._with(pieces, joined(self.extent, other.extent))
+
+    def _with(self, pieces: tuple[Rows, ...], extent: Array | None) -> Compressed:
+        merged = Compressed(self.pieces + pieces, self.x_origin, self.y_origin, extent)
+        vars(merged)["n"] = self.n + sum(piece.n for piece in pieces)
+        if merged.n > _most_pending(self.pieces[0]):
+            return _compress(merged.rows(), self.x_origin, self.y_origin, extent)
+        if len(merged.pieces) > _MOST_PIECES:
+            return replace(merged, pieces=(merged.rows(),))
+        if "_gram" in vars(self):
+            vars(merged)["_gram"] = sum(map(_gram_of, pieces), self._gram)
+        return merged
+
+    @cached_property
+    def n(self) -> int:
+        return sum(piece.n for piece in self.pieces)
+
+    @cached_property
+    def _gram(self) -> Array:
+        """The cross-products of [1 X Y]. Once asked for, they are kept up to date."""
+        return sum(map(_gram_of, self.pieces))
+
+    def data(self) -> Data:
+        """Return the rows less the origin. Tall ones are stacked only if their products fail."""
+        data = _Unstacked(self)
+        if self.extent is not None or self.pieces[0].is_sparse or data.is_wide or data.k > data.p:
+            return self.rows()
+        gram, x, y = self._gram, slice(1, data.p + 1), slice(data.p + 1, None)
+        sums = Centre(np.zeros(data.p), gram[0, x], np.zeros(data.k), gram[0, y], gram[0, 0])
+        data.products = centred(sums, gram[x, x].copy(), gram[x, y].copy(), gram.diagonal()[y] + 0)
+        return data if data.products.cancellation < MOST_CANCELLATION else self.rows()
 
     def about(self, x_origin: Array, y_origin: Array) -> Compressed:
         dx, dy = x_origin - self.x_origin, y_origin - self.y_origin
@@ -64,6 +104,59 @@ class Compressed:
         count = sum(piece.count for piece in self.pieces)
         rows = replace(Rows.stack(self.pieces), stands_for=count, shift=shift)
         return levelled(rows, self.extent)
+
+
+class _Unstacked(Data):
+    """The same rows, not put together until a pass needs them."""
+
+    def __init__(self, whole: Compressed) -> None:
+        self._whole, first = whole, whole.pieces[0]
+        self.n, self.p, self.k = whole.n, first.p, first.k
+
+    @cached_property
+    def _rows(self) -> Rows:
+        return self._whole.rows()
+
+    def map_reduce[T](self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
+        return summarise(self._rows)
+
+    def mapped(self, step: Callable[[Rows], Rows], n: int, k: int) -> Data:
+        return step(self._rows)
+
+    def gather(self, chosen: Chosen | None = None) -> tuple[Rows, Array]:
+        return self._rows.gather(chosen)
+
+    def pick(self, places: Array) -> tuple[Rows, Array]:
+        return self._rows.pick(places)
+
+    def at_hand(self, purpose: str) -> Rows:
+        return self._rows
+
+    @property
+    def count(self) -> int:
+        return sum(piece.count for piece in self._whole.pieces)
+
+    @property
+    def is_small(self) -> bool:
+        return self.n * (self.p + self.k) <= _SMALL
+
+    def threads(self, most: int = SERIAL_ORDERS.stop) -> AbstractContextManager[Any]:
+        return blas_for_fit(self.n, self.p, self.k, most)
+
+
+@np.errstate(all="ignore")
+def _finite(rows: Rows, dx: Array, dy: Array) -> Rows:
+    piece = _shifted(rows, dx, dy)
+    if not (piece.X * piece.X).sum() + (piece.Y * piece.Y).sum() < LARGEST**2:
+        rows.refuse_values()
+    return piece
+
+
+def _gram_of(rows: Rows) -> Array:
+    A = np.concatenate((np.ones((rows.n, 1)), rows.X, rows.Y), axis=1)
+    A = A if rows.weights is None else A * rows.root_weights()[:, None]
+    # On a few rows the symmetric product is the slower one.
+    return A.T.dot(A.copy() if rows.n < 32 else A)
 
 
 def _most_pending(rows: Rows) -> float:

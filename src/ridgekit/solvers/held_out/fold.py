@@ -8,12 +8,12 @@ After one matrix product, any alpha then costs O(r) per target.
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ridgekit.backend.arrays import Array, column_dots, host, like, namespace, scatter, take, zeros
+from ridgekit.backend.arrays import Array, added_at, column_dots, host, like, namespace, take, zeros
 from ridgekit.backend.threads import blas_for, blocks
 from ridgekit.data.cross_products import CrossProducts
 from ridgekit.data.rows import Rows
@@ -75,15 +75,23 @@ class ErrorCurve:
         gaps = poles - poles[:, None]
         close = abs(gaps) <= _CLOSE * abs(poles)[:, None]
         close = close & close.T
-        single = 2 * c * ((G / xp.where(close, xp.inf, gaps)) @ c - moments.py / size)
+        single = (G * (2 / xp.where(close, xp.inf, gaps))) @ c
+        single -= moments.py * (2 / size)
+        single *= c
         # Few poles have a close neighbour, and only those need a product.
-        paired = c * xp.linalg.diagonal(G)[:, None]
+        double = c * xp.linalg.diagonal(G)[:, None]
         if (some := np.flatnonzero(host(xp.count_nonzero(close, axis=1)) > 1)).size:
-            near = take(take(xp.where(close, G, 0.0), some), some, 1) * like(
-                1 - np.eye(len(some)), G
-            )
-            paired = paired + scatter(near @ take(c, some), some, spectrum.rank)
-        return cls(poles, size**2, moments.yy, single, c * paired)
+            near = take(take(xp.where(close, G, 0.0), some), some, 1)
+            near = near * like(1 - np.eye(len(some)), G)
+            double = added_at(double, some, near @ take(c, some))
+        double *= c
+        return cls(poles, size**2, moments.yy, single, double)
+
+    @cached_property
+    def _norms(self) -> Array:
+        return namespace(self.poles).stack(
+            [column_dots(a, a) ** 0.5 for a in (self.single, self.double)]
+        )
 
     @np.errstate(over="ignore", invalid="ignore", divide="ignore")
     def __call__(self, alphas: Array, is_balanced: bool = False) -> Array | None:
@@ -96,8 +104,13 @@ class ErrorCurve:
         if is_balanced:
             first = inverse * (1 - self.poles) / (scaled + 1)
         errors = self.yy + first @ self.single + inverse**2 @ self.double
-        size = self.yy + abs(first) @ abs(self.single) + inverse**2 @ abs(self.double)
-        return host(errors) if bool(xp.all(4 * EPS * size <= _TOLERANCE * errors)) else None
+        allowed = errors * (_TOLERANCE / (4 * EPS)) - self.yy
+        # Cauchy's bound on the terms' sizes mostly spares adding them up.
+        lengths = xp.stack([xp.linalg.vector_norm(a, axis=1) for a in (first, inverse**2)], axis=1)
+        is_sound = xp.all(lengths @ self._norms <= allowed) or xp.all(
+            abs(first) @ abs(self.single) + inverse**2 @ abs(self.double) <= allowed
+        )
+        return host(errors) if bool(is_sound) else None
 
 
 @dataclass(eq=False)
@@ -183,14 +196,18 @@ class Fold:
             basis = namespace(basis).concat([basis, reduction.free / scale[:, None]], axis=1)
 
         def sums(span: range) -> Moments:
-            total = Moments(0.0, 0.0, 0.0, 0.0, 0.0)
-            for P, Y, root in self._products(basis, span):
-                if reduction is not None:
-                    P, Y = P[:, :r], Y - P[:, r:] @ reduction.z
-                roots = (zeros((P.shape[0], 1), P) + root)[:, 0]
-                more = P.T @ P, P.T @ Y, column_dots(Y, Y), roots @ P, roots @ Y
-                total = Moments(*map(operator.add, total, more, strict=True))
-            return total
+            parts = self._products(basis, span)
+            return reduce(_add, (self._of_block(r, *part) for part in parts))
 
         spans = self.test.spans(sums, self.test.p + self.test.k, 2 * r * (r + self.test.k))
-        return Moments(*(sum(parts) for parts in zip(*spans, strict=True)))
+        return reduce(_add, spans)
+
+    def _of_block(self, rank: int, P: Array, Y: Array, root: Array) -> Moments:
+        if reduction := self.spectrum.reduction:
+            P, Y = P[:, :rank], Y - P[:, rank:] @ reduction.z
+        roots = (zeros((P.shape[0], 1), P) + root)[:, 0]
+        return Moments(P.T @ P, P.T @ Y, column_dots(Y, Y), roots @ P, roots @ Y)
+
+
+def _add(a: Moments, b: Moments) -> Moments:
+    return Moments(*map(operator.add, a, b, strict=True))

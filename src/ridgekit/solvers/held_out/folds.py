@@ -9,7 +9,7 @@ import numpy as np
 
 from ridgekit.backend.arrays import Array
 from ridgekit.backend.memory import fits_in_memory
-from ridgekit.backend.threads import SERIAL_ORDERS, blocks, map_spans
+from ridgekit.backend.threads import SERIAL_ORDERS, blocks, map_spans, thread_budget
 from ridgekit.data.base import Data
 from ridgekit.data.kernel_rows import KernelRows
 from ridgekit.data.rows import Rows
@@ -32,6 +32,8 @@ _BLOCK_ELEMENTS = 2**22
 # Downdating costs something at each penalty, and refitting once: the flops of a decomposition of
 # order r, over r³, and the usual number of penalties scored.
 _DECOMPOSITION_COST, _PENALTIES = 25, 60
+# Up to this order, wide folds gain more from a thread each than from sharing the BLAS's.
+_MOST_SIDE_BY_SIDE = 2000
 
 
 def folds_of(
@@ -55,7 +57,7 @@ def _downdating_pays(data: Data, splits: list[Split]) -> bool:
     refitting = _DECOMPOSITION_COST * order**2 + 2**21 // order
     # Each target is downdated at each penalty, and enters a refit's error curve only once.
     downdating, refitting = (
-        downdating + _PENALTIES * largest * data.k,
+        downdating + _PENALTIES * 4 * largest * data.k,
         refitting + 4 * order * data.k,
     )
     return (largest == 1 or downdating <= refitting) and all(
@@ -146,7 +148,13 @@ class Refits(Folds):
         size = len(splits) * min(rows.n, rows.p) * (3 * rows.p + 4 * rows.k)
         self._are_kept = not solver.can_decompose or (keep and fits_in_memory(8 * size))
         # Matrices too small for the BLAS's own threads are worked on side by side.
-        small = rows.p in SERIAL_ORDERS and solver.can_decompose and not rows.is_wide
+        order = min(rows.n, rows.p)
+        small = (
+            SERIAL_ORDERS.start
+            <= order
+            < (_MOST_SIDE_BY_SIDE if rows.is_wide else SERIAL_ORDERS.stop)
+        )
+        small &= solver.can_decompose
         self._is_threaded = self._are_kept and small and not rows.on_device
         self._least_alpha, self._kept, self._accuracies = np.inf, list[Fold](), list[Accuracy]()
 
@@ -196,9 +204,12 @@ class Refits(Folds):
         return Fold(self._spectrum(pair[0]), pair[1])
 
     def _side_by_side(self, work: Callable[[Any], Any], items: list[Any]) -> list[Any]:
-        cost = self.rows.p**3 // 8
-        spans = map_spans(lambda span: [work(items[i]) for i in span], len(items), cost)
-        return [result for span in spans for result in span]
+        order, count = min(self.rows.n, self.rows.p), len(items)
+        if order >= SERIAL_ORDERS.stop and 2 * (odd := count % thread_budget()) <= thread_budget():
+            # A last round would leave half the threads idle, and these folds can share the BLAS's.
+            count -= odd
+        spans = map_spans(lambda span: [work(items[i]) for i in span], count, order**3 // 8)
+        return [*(result for span in spans for result in span), *map(work, items[count:])]
 
     def spectra(self) -> Iterable[Spectrum]:
         return (fold.spectrum for fold in self)
@@ -212,6 +223,8 @@ class Refits(Folds):
         return (fold.squared_errors(alphas) for fold in self)
 
     def correlations(self, alphas: Array) -> Iterator[Array]:
+        if self._is_threaded:
+            return iter(self._side_by_side(lambda fold: fold.correlations(alphas), list(self)))
         return (fold.correlations(alphas) for fold in self)
 
     def tighten(self, alpha: float) -> bool:

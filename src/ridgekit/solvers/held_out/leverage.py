@@ -81,7 +81,10 @@ def _isolate(solver: AutoSolver, chosen: Chosen) -> tuple[Rows, Array, Spectrum]
     The other rows matter only through their mean and their own spectrum. With those in their
     place the problem is small enough for a complete SVD.
     """
-    data, spectrum = solver.data.to_host(), solver.spectrum(np.inf, Wanted.COLUMNS).moved(host)
+    data, spectrum = (
+        solver.data.to_host("Some rows have a leverage near 1"),
+        solver.spectrum(np.inf, Wanted.COLUMNS).moved(host),
+    )
     centre, basis = spectrum.centre, spectrum.V / spectrum.scale[:, None]
     (rows, positions), others = data.gather(chosen), data.without(chosen)
     compress = others.n > rows.p + 2

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 from scipy.linalg import lapack
 
-from ridgekit.backend.arrays import Array
+from ridgekit.backend.arrays import Array, host, namespace
 from ridgekit.backend.threads import SERIAL_CHOLESKY
 from ridgekit.data.constant import SUSPECT
 from ridgekit.data.cross_products import CrossProducts, cross_products, read_products
@@ -24,7 +24,8 @@ from ridgekit.solvers.routes.refine import MOST_STEPS, NormalEquations
 _SINGLE_ROUGH = 0.02
 # Past this variance inflation among the large columns, Woodbury's identity loses digits.
 _MOST_INFLATION = 100.0
-_identity = cache(np.eye)
+_FIRST_ROWS = 32
+_upper = cache(lambda size: np.tri(size).T)
 
 
 class _OneAlpha(Solver, ABC):
@@ -76,6 +77,11 @@ def _primal(
     norms = cholesky.norms[:, None]
     rounding = (SINGLE_EPS if single else EPS) * products.cancellation
     shaken = probes(data.p) * (rounding * cholesky.norms * varies)[:, None]
+    if data.on_device:
+        # A correction would need the host, so a rough fit is left to a decomposition.
+        coef, noise = cholesky.solve(products.xy), host(cholesky.solve(shaken))
+        is_accurate = np.linalg.norm(noise * norms) < 4 * GOAL
+        return Solution(coef, centre.intercept(coef), "cholesky") if is_accurate else None
     solved = cholesky.solve(np.concatenate((products.xy, shaken), axis=1))
     coef, noise = solved[:, :-PROBES], solved[:, -PROBES:]
     # The rounding in a constant column must not come back through the residuals.
@@ -99,10 +105,12 @@ def _fits_single(squares: Array, xy: Array) -> bool:
 
 
 def _dual(products: OuterProducts, alpha: float) -> Solution | None:
-    size = len(products.xx)
+    size = products.xx.shape[0]
     if not size or not (cholesky := Cholesky.of(products.xx, alpha)):
         return None
-    rounding = EPS * max(float(np.linalg.norm(products.xx)), products.mass)
+    rounding = EPS * max(
+        float(namespace(products.xx).linalg.matrix_norm(products.xx)), products.mass
+    )
     once = cholesky.solve(probes(size))
     contraction = rounding * relative_size(cholesky.solve(once), once)
     if not (contraction < ROUGH and (solve := _dual_inverse(cholesky, products.H))):
@@ -116,11 +124,13 @@ def _dual(products: OuterProducts, alpha: float) -> Solution | None:
         if error < 4 * GOAL:
             break
         # β is corrected, not recomputed, since X'a cancels in a column far larger than the rest.
-        residual = products.y - products.times(coef) - products.H @ large - alpha * dual
+        residual = products.y - products.times(coef) - alpha * dual
+        residual = residual - products.H @ large if products.H.size else residual
         step, large_step = solve(residual)
         dual, large, coef = dual + step, large + large_step, coef + products.transpose_times(step)
         error *= contraction
-    coef[products.large] = large
+    if products.H.size:
+        coef[products.large] = large
     coef /= products.scale[:, None]
     return Solution(coef, products.centre.intercept(coef), "dual-cholesky")
 
@@ -131,7 +141,7 @@ def _dual_inverse(cholesky: Cholesky, H: Array) -> Callable[[Array], tuple[Array
     Return a function from y to a = (M + HH')⁻¹y and H'a, or None if H is near collinear.
     """
     if not H.size:
-        return lambda y: (cholesky.solve(y), y[:0])
+        return lambda y: (cholesky.solve(y), y[:0, :])
     solved = cholesky.solve(H)
     if not (inner := Cholesky.of(H.T @ solved, 1.0)):
         return None
@@ -166,12 +176,14 @@ def _tiny(rows: Rows, alpha: float) -> Solution | None:
     A = np.empty((size + k, n))
     A[:free], A[free:size], A[size:] = 0.0, (X if type(X) is np.ndarray else rows.x()).T, Y.T
     if free:
-        origin = A[:, :1].copy()
+        # Near the mean, the intercept is nearly orthogonal to the columns.
+        origin = A[:, :_FIRST_ROWS].sum(axis=1, keepdims=True) / min(n, _FIRST_ROWS)
         origin[0] = -1.0
         A -= origin
     if rows.weights is not None:
         A *= np.sqrt(rows.weights)
-    gram = A.dot(A.T)
+    # For so few columns the general product, which a copy selects, is the faster.
+    gram = A.dot((A.copy() if size <= 20 and n > 400 else A).T)
     diagonal = gram.ravel()[:: size + k + 1]
     if free:
         first = origin[:size, 0]
@@ -182,7 +194,9 @@ def _tiny(rows: Rows, alpha: float) -> Solution | None:
     factor, slopes, info = lapack.dposv(gram[:size, :size], gram[:size, size:])
     if info:
         return None
-    inverse = lapack.dpotrs(factor, _identity(size))[0]
+    # Solving for the identity would wake the BLAS's threads.
+    root = lapack.dtrtri(factor * _upper(size), overwrite_c=1)[0]
+    inverse = root.dot(root.T)
     coef, squares = slopes.copy(), diagonal[:size]
     if free:
         # Row 0 becomes the intercept at zero, not at the origin.

@@ -21,9 +21,6 @@ _TARGETS_AT_ONCE = 32
 # The error of an estimated trace falls with the root of these, and its cost grows with them.
 _PROBES = {Wanted.FITS: 0, Wanted.LEVERAGES: 40}
 _TRACE_PROBES = 8
-# In units of a row's squares: the column past which the dual takes more steps than its short
-# vectors save, and the alpha under which it cannot bound its error.
-_MOST_DUAL_SPREAD, _LEAST_DUAL_ALPHA = 1e4, 1e-6
 
 
 class Iterative(Solver):
@@ -73,21 +70,11 @@ def affordable_iterations(rows: Rows) -> int:
     return int(factorising / step / 2)
 
 
-def _suits_dual(design: Design, alpha: float) -> bool:
-    """Iterating on the rows cannot undo unequal columns, as Jacobi does in the primal."""
-    if isinstance(design.X, np.ndarray) or len(design.scale) < 2 * design.n:
-        return False
-    row = design.squares.sum() / design.n
-    return bool(
-        alpha > _LEAST_DUAL_ALPHA * row and design.squares.max() < _MOST_DUAL_SPREAD * (alpha + row)
-    )
-
-
 def _iterate(design: Design, alphas: Array, limits: Limits) -> tuple[Solution, float]:
     p, k = len(design.scale), design.y.shape[1]
     scaled, iterations, errors = np.zeros((p, k)), np.zeros(k, np.int32), np.zeros(k)
     finite = np.flatnonzero((alphas := np.broadcast_to(alphas, k)) < np.inf)
-    dual = DualDesign(design) if finite.size and _suits_dual(design, alphas.min()) else None
+    dual = DualDesign.of(design, alphas.min()) if finite.size else None
     for part in blocks(range(len(finite)), _TARGETS_AT_ONCE):
         y, own = design.y[:, some := finite[part]], alphas[some]
         found = dual and dual.solve(y, own, limits)

@@ -4,38 +4,129 @@ from typing import Any
 
 import numpy as np
 import scipy.linalg
+from scipy.linalg import lapack
 
-from ridgekit.backend.arrays import Array, double, host, like, namespace, zeros
-from ridgekit.backend.threads import serial_blas
+from ridgekit.backend.arrays import Array, double, host, like, namespace, scatter, zeros
+from ridgekit.backend.threads import map_spans, serial_blas
 from ridgekit.data.centre import Centre
 from ridgekit.model.problem import Problem
 from ridgekit.model.solution import Solution
 from ridgekit.model.spectrum import LeftVectors, Spectrum
 from ridgekit.numerics.cholesky import Cholesky, probes, relative_size
+from ridgekit.numerics.conjugate_gradients import Iterated, Limits, conjugate_gradients
 from ridgekit.numerics.contrasts import Contrasts
 from ridgekit.numerics.eigen import eigh
-from ridgekit.numerics.tolerances import EPS
+from ridgekit.numerics.tolerances import EPS, GOAL, TOLERANCE
 from ridgekit.solvers.base import Decomposition, Solver
 
 # The search keeps K + alpha·I at least this far from singular, relative to its norm.
 _FLOOR = 1e-12
+# More centres make the preconditioner dearer, and the steps fewer.
+_ROWS_PER_CENTRE = 14
+# More first steps foretell the rest better, and waste more where the attempt is given up.
+_TRIAL_STEPS = 5
+
+
+def _centred(rows: Any) -> tuple[Array, Centre, Contrasts]:
+    """Return √w y, with the intercept's direction taken out."""
+    root = rows.root_weights()
+    weight = float(root @ root)
+    share, Y = root * root / weight * int(rows.fit_intercept), double(rows.y())
+    Y = Y - (y_origin := Y[0, :] * int(rows.fit_intercept))
+    x_offset = share @ rows.x() if rows.fit_intercept else zeros(rows.p, Y)
+    centre = Centre(zeros(rows.p, Y), x_offset, y_origin, share @ Y, weight)
+    contrasts = Contrasts.of(root if rows.fit_intercept else None)
+    Y -= centre.y_offset
+    return contrasts.reduce(Y if rows.weights is None else Y * root[:, None]), centre, contrasts
 
 
 def _reduced(rows: Any) -> tuple[Array, Array, Centre, Contrasts, float]:
-    """Return √w K √w and √w y, with the intercept's direction taken out."""
-    xp, root = namespace(rows.X), rows.root_weights()
-    weight = float(root @ root)
-    share, Y = root * root / weight * int(rows.fit_intercept), double(rows.y())
-    y_origin = Y[0, :] * int(rows.fit_intercept)
-    x_offset = share @ rows.x() if rows.fit_intercept else zeros(rows.p, Y)
-    centre = Centre(zeros(rows.p, Y), x_offset, y_origin, share @ (Y - y_origin), weight)
+    """Also return √w K √w without that direction, and its norm."""
+    (y, centre, contrasts), xp, root = _centred(rows), namespace(rows.X), rows.root_weights()
     K = rows.square() if rows.weights is None else rows.square() * root[:, None] * root
     size = float(np.linalg.norm(K) if xp is np else xp.linalg.matrix_norm(K))
-    if not np.isfinite(size + float(xp.sum(Y))):
+    if not np.isfinite(size + float(xp.sum(centre.y_offset))):
         rows.refuse_values()
-    contrasts = Contrasts.of(root if rows.fit_intercept else None)
-    y = contrasts.reduce((Y - y_origin - centre.y_offset) * root[:, None])
     return contrasts.reduce(contrasts.reduce(K).T).T, y, centre, contrasts, size
+
+
+def _solution(
+    rows: Any, reduced: Array, centre: Centre, contrasts: Contrasts, route: str
+) -> Solution:
+    dual = rows.spread(contrasts.expand(reduced) * rows.root_weights()[:, None])
+    return Solution(dual, centre.intercept(dual), route)
+
+
+def affordable_kernel_steps(n: int, k: int) -> int:
+    """Return how many products with K take half the time of its factorisation."""
+    # A product reads K from memory, at the cost of some 20 columns' arithmetic.
+    return int(n / 6 / (2 * (k + 16)))
+
+
+class KernelCg(Solver):
+    """Conjugate gradients, with K's approximation from some of its columns as the preconditioner.
+
+    It gives up after a few steps if those foretell that it would be no quicker than Cholesky.
+    """
+
+    def solve(self, alphas: Array) -> Solution | None:
+        rows: Any = self.data
+        K, root, alpha = rows.square(), rows.root_weights()[:, None], float(alphas[0])
+        y, centre, contrasts = _centred(rows)
+        if not (alpha and (found := _nystrom(K, root, contrasts))):
+            return None
+        U, values = found
+        if not EPS * values.max() < TOLERANCE * alpha:
+            return None
+        shrink = 1 - (1 + values[:, None] / alpha) ** -0.5
+
+        def half(vectors: Array) -> Array:
+            return vectors - _times(U, shrink * _times(U.T, vectors))
+
+        def shifted(dual: Array) -> Array:
+            return contrasts.reduce(root * _times(K, root * contrasts.expand(dual))) + alpha * dual
+
+        def normal(vectors: Array) -> Array:
+            return half(shifted(half(vectors))) - alpha * vectors
+
+        def iterate(right: Array, limits: Limits) -> Iterated:
+            diagonal, each = np.full(len(y), alpha), np.full(rows.k, alpha)
+            return conjugate_gradients(normal, diagonal, half(right), each, limits, True)
+
+        most = affordable_kernel_steps(rows.n, rows.k)
+        first = iterate(y, Limits(GOAL, _TRIAL_STEPS))
+        if not (error := first.error.max()) < (GOAL / 10) ** (_TRIAL_STEPS / most):
+            return None
+        dual, limits = half(first.solution), Limits(GOAL / 10 / max(error, GOAL), most)
+        dual += half(iterate(y - shifted(dual), limits).solution)
+        # Cholesky would leave a residual of this size.
+        allowed = (GOAL * alpha + 8 * EPS * values.max()) * np.linalg.norm(dual, axis=0)
+        if not (np.linalg.norm(y - shifted(dual), axis=0) <= 4 * allowed).all():
+            return None
+        return _solution(rows, dual, centre, contrasts, "kernel-cg")
+
+
+def _times(A: Array, vectors: Array) -> Array:
+    spans = map_spans(lambda span: A[span.start : span.stop] @ vectors, *A.shape)
+    return np.vstack(spans)
+
+
+def _nystrom(K: Array, root: Array, contrasts: Contrasts) -> tuple[Array, Array] | None:
+    """Return the eigenvectors and eigenvalues of the reduced K's approximation from random rows."""
+    some = np.random.default_rng(0).permutation(len(K))[: len(K) // _ROWS_PER_CENTRE]
+    rows = K[some]
+    factor, order, rank, _ = lapack.dpstrf(
+        rows[:, some], tol=1e-10 * rows[:, some].diagonal().max()
+    )
+    if not rank:
+        return None
+    inverse = lapack.dtrtri(np.triu(factor[:rank, :rank]))[0]
+    whitening = scatter(inverse, order[:rank] - 1, len(some))
+    F = contrasts.reduce(rows.T @ whitening * root)
+    if not (np.isfinite(gram := F.T @ F).all() and (pair := eigh(gram))):
+        return None
+    values = pair[0][pair[0] > 1e-10 * pair[0][0]]
+    return (F @ (pair[1][:, : len(values)] / np.sqrt(values)), values) if values.size else None
 
 
 class KernelCholesky(Solver):
@@ -44,14 +135,13 @@ class KernelCholesky(Solver):
         # NumPy's BLAS threads would spin through SciPy's Cholesky.
         with serial_blas(rows.n > 100):
             K, y, centre, contrasts, size = _reduced(rows)
-        if not (len(K) and (cholesky := Cholesky.of(K, alphas[0]))):
+        if not (K.shape[0] and (cholesky := Cholesky.of(K, alphas[0]))):
             return None
         if alphas[0] < 100 * _FLOOR * size:
-            once = cholesky.solve(probes(len(K)))
+            once = cholesky.solve(like(probes(K.shape[0]), K))
             if not EPS * size * relative_size(cholesky.solve(once), once) < 0.01:
                 return None
-        dual = rows.spread(contrasts.expand(cholesky.solve(y)) * rows.root_weights()[:, None])
-        return Solution(dual, centre.intercept(dual), "kernel-cholesky")
+        return _solution(rows, cholesky.solve(y), centre, contrasts, "kernel-cholesky")
 
 
 class KernelEigh(Decomposition):

@@ -35,7 +35,7 @@ class _Positive(Solver, ABC):
 
     def solve(self, alphas: Array) -> Solution | None:
         alphas = np.broadcast_to(np.minimum(alphas, _INFINITE), self.data.k)
-        data = self.data.to_host()
+        data = self.data.to_host("positive=True needs SciPy")
         with self.data.threads():
             if not (found := self.fit(data, alphas)):
                 return None

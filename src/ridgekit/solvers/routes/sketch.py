@@ -14,6 +14,7 @@ import numpy as np
 
 from ridgekit.backend.arrays import Array
 from ridgekit.backend.progress import report_progress
+from ridgekit.model.dual_operator import DualDesign
 from ridgekit.model.problem import Problem
 from ridgekit.model.spectrum import Accuracy, Spectrum
 from ridgekit.numerics.conjugate_gradients import Limits, typical_square
@@ -65,12 +66,27 @@ class EstimatedSpectrum(Spectrum):
         return self.gcv(alphas) * np.exp(log_ratio(np.log(inside)))
 
 
+@dataclass(frozen=True, eq=False)
+class _Primal:
+    """V = X̃'A, never formed, since it is many times larger than A."""
+
+    design: DualDesign
+    A: Array
+
+    def __matmul__(self, other: Array) -> Array:
+        return self.design.coefficients(self.A @ other)
+
+    @property
+    def T(self) -> Array:
+        return (self @ np.eye(self.A.shape[1])).T
+
+
 class Sketch:
     """Solutions at the anchors, for the targets and then `count` probes.
 
     Attributes:
         vectors: (n, k + count).
-        solutions, images: For each anchor, β and X̃'X̃β, (p, k + count).
+        solutions, fits: For each anchor, β or in the dual its a, and X̃β, (n, k + count).
     """
 
     def __init__(self, problem: Problem, count: int, with_leverages: bool) -> None:
@@ -79,8 +95,9 @@ class Sketch:
         unit = design.root / design.centre.weight**0.5 * data.fit_intercept
         self.design, self.k, self.with_leverages = design, data.k, with_leverages
         self.vectors = np.hstack([design.y, design.project(signs - unit * (unit.T @ signs))])
-        self.right = design.transpose_times(self.vectors)
-        self.anchors, self.solutions, self.images = list[float](), list[Array](), list[Array]()
+        self.dual = DualDesign.of(design)
+        self.right = None if self.dual else design.transpose_times(self.vectors)
+        self.anchors, self.solutions, self.fits = list[float](), list[Array](), list[Array]()
         self._ratios, self._by_depth = list[Array](), dict[int, Spectrum]()
 
     def spectrum(self, least_alpha: float) -> Spectrum:
@@ -96,23 +113,33 @@ class Sketch:
         with report_progress("Choosing alpha") as advance:
             while not self.anchors or self.anchors[-1] > stop:
                 anchor = first / _ANCHOR_STEP ** (done := len(self.anchors))
-                alphas = np.full(self.right.shape[1], anchor)
-                solution = self.design.solve(self.right, alphas, _ROUGH, rough=True).solution
+                solution, fit = self._solve(np.full(self.vectors.shape[1], anchor))
                 # The anchor goes last, so that an interrupted step is simply repeated.
                 self.solutions[done:] = [solution]
-                self.images[done:] = [self.design.normal(solution)]
+                self.fits[done:] = [fit]
                 self.anchors.append(anchor)
                 advance(min(np.log(first / anchor) / np.log(first / stop), 1.0))
         return 1 + sum(anchor > stop for anchor in self.anchors)
 
+    def _solve(self, alphas: Array) -> tuple[Array, Array]:
+        if self.dual:
+            solution = self.dual.dual(self.vectors, alphas, _ROUGH, rough=True).solution
+            return solution, self.dual.normal(solution)
+        solution = self.design.solve(self.right, alphas, _ROUGH, rough=True).solution
+        return solution, self.design.times(solution)
+
     def _ritz(self, j: int, depth: int) -> tuple[Array, Array, Array]:
-        """Return d, z and V for one vector, from the pencil of I and X̃'X̃ + alpha·I."""
-        B, AB = (
+        """Return d, z and V for one vector, from the pencil of I and X̃'X̃ + alpha·I.
+
+        V is in the form of the solutions.
+        """
+        B, XB = (
             np.column_stack([one[:, j] for one in some[:depth]])
-            for some in (self.solutions, self.images)
+            for some in (self.solutions, self.fits)
         )
-        least, lengths = self.anchors[depth - 1], B.T @ B
-        energy = (B.T @ AB + AB.T @ B) / 2 + least * lengths
+        least, lengths = self.anchors[depth - 1], B.T @ (XB if self.dual else B)
+        lengths = (lengths + lengths.T) / 2
+        energy = XB.T @ XB + least * lengths
         unit = np.sqrt(np.maximum(energy.diagonal(), 1e-300))
         values, vectors = np.linalg.eigh(energy / np.outer(unit, unit))
         real = values > 1e-11
@@ -120,13 +147,13 @@ class Sketch:
         inverses, rotation = np.linalg.eigh(basis.T @ lengths @ basis)
         inverses = np.maximum(inverses, 1e-16 / least)
         real = least * inverses < 1 - 1e-9
-        V = B @ (basis @ rotation[:, real] / np.sqrt(inverses[real]))
+        mix = basis @ rotation[:, real] / np.sqrt(inverses[real])
         d = np.sqrt(1 / inverses[real] - least)
-        return d, self.right[:, j] @ V / d, V
+        return d, self.vectors[:, j] @ XB @ mix / d, B @ mix
 
-    def _ratio(self, solution: Array) -> Array:
+    def _ratio(self, fit: Array) -> Array:
         """Return leave-one-out over GCV at one anchor, from randomised leverages."""
-        residuals, k = self.vectors - self.design.times(solution), self.k
+        residuals, k = self.vectors - fit, self.k
         squares = residuals[:, :k] ** 2 + 1e-300
         # For random signs w, each w·(I - H)w has the mean 1 - h.
         samples = residuals[:, k:] * self.vectors[:, k:]
@@ -145,9 +172,11 @@ class Sketch:
         probes = (self._ritz(j, depth)[:2] for j in range(k, len(totals)))
         nodes, sizes = np.hstack([np.zeros((2, 0)), *probes])
         if self.with_leverages:
-            self._ratios += map(self._ratio, self.solutions[len(self._ratios) : depth])
+            self._ratios += map(self._ratio, self.fits[len(self._ratios) : depth])
+        right: Array = np.hstack(V)[:, order]
+        right = _Primal(self.dual, right) if self.dual else right
         return EstimatedSpectrum(
-            *(np.concatenate(d)[order], all_z, rss, np.hstack(V)[:, order], None),
+            *(np.concatenate(d)[order], all_z, rss, right, None),
             *(design.centre, design.scale, design.n, design.free, "sparse-cg"),
             reduction=design.reduction,
             floor=self.anchors[depth - 1],
