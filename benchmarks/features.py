@@ -33,6 +33,10 @@ def _jobs(data: Data, folder: Path) -> dict[str, Job]:
     frame = STORAGE["frame"](X).assign(y=y, level=[f"site {g % 12}" for g in groups])
     path, fit, grouped = rk.ridge_path(X, y), rk.fit(X, y), rk.fit(X, y, groups=groups)
 
+    # A level for every 20 rows, up to 2,000 of them.
+    firms = np.arange(n) % min(n // 20, 2000)
+    panel = frame.iloc[:, :5].assign(y=y, firm=[f"firm {g}" for g in firms])
+
     def errors(kind: str, source: rk.Fit = fit) -> Job:
         # A copy has not computed them yet.
         return lambda: replace(source).to_frame(kind)
@@ -46,16 +50,24 @@ def _jobs(data: Data, folder: Path) -> dict[str, Job]:
         "by 5 folds": estimator(rk.RidgeCV, cv=5),
         "with an unpenalised column": estimator(rk.RidgeCV, penalty=np.arange(p) > 0),
         "by `partial_fit`, 20 batches": partial(_in_batches, data),
+        "with `store_covariance`, and `return_std`": lambda: (
+            rk.RidgeCV(store_covariance=True).fit(X, y).predict(data.new_X, return_std=True)
+        ),
         "`BandedRidgeCV`, 3 bands": estimator(rk.BandedRidgeCV, bands),
         "`path.select()`": path.select,
         "`path.loo_residuals`, 10 α": partial(path.loo_residuals, GRID),
         "`path.bias_variance`, 10 α": partial(path.bias_variance, GRID),
         "`rk.fit` of a frame with a category": partial(rk.fit, frame, "y"),
         "`rk.fit` of an array, and `summary()`": lambda: str(rk.fit(X, y).summary()),
+        "`rk.fit` with groups": partial(rk.fit, X, y, groups=groups),
+        "debiased errors": errors("debiased"),
         "HC3 errors": errors("hc3"),
         "robust errors": errors("robust"),
         "serial errors": errors("hac"),
         "errors clustered in tens": errors("cluster", grouped),
+        "`rk.fit` and errors, clustered by up to 2,000 levels": lambda: rk.fit(
+            panel, "y", groups=firms
+        ).to_frame(),
         "`diagnostics()`": fit.diagnostics,
         "intervals for 2,000 rows": partial(fit.predict_interval, data.new_X),
         "jackknife+ for 200 rows": partial(

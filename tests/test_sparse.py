@@ -12,6 +12,7 @@ from scipy import sparse
 
 import ridgekit as rk
 from ridgekit.data.rows import Rows
+from ridgekit.model import outer_products
 from ridgekit.model.penalty import uniform
 from ridgekit.model.problem import Problem
 from ridgekit.solvers import chooser
@@ -323,3 +324,10 @@ def test_very_wide_data_is_iterated_in_the_dual(monkeypatch, alpha, options):
     assert model.solver_ == "sparse-cg"
     assert np.linalg.norm(model.coef_ - want.coef_) < 1e-8 * np.linalg.norm(want.coef_)
     assert_allclose(model.intercept_, want.intercept_, atol=1e-7)
+
+
+@pytest.mark.parametrize("cores", [1, 3, 64])
+def test_strips_of_a_wide_product_cover_it(cores, monkeypatch):
+    monkeypatch.setattr(outer_products, "thread_budget", lambda: cores)
+    X = sparse.random_array((101, 400), density=0.15, format="csr", rng=0)
+    assert_allclose(outer_products._sparse_outer(X), X.toarray() @ X.toarray().T)

@@ -8,7 +8,8 @@ from functools import reduce
 import numpy as np
 
 from ridgekit.backend.arrays import Array, column_dots, double, host, like, namespace
-from ridgekit.backend.threads import blocks, map_spans
+from ridgekit.backend.sparse import row_range
+from ridgekit.backend.threads import blocks, map_spans, thread_budget
 from ridgekit.data.centre import Centre, Pilot, origins, with_pilot
 from ridgekit.data.rows import Rows
 from ridgekit.model.penalty import Penalty
@@ -23,6 +24,8 @@ _FAR = 30.0
 _DOMINANT = 1e3
 # On fewer rows, an SVD of all the columns costs less than setting the dominant ones apart.
 _LEAST_ROWS_TO_SET_APART = 32
+# With fewer products than this for each entry, sparse strips cost more to set up than they save.
+_PRODUCTS_PER_ENTRY = 8
 # Past this many times the usual squares, a column leaves the others too few digits of a kernel.
 SWAMPS = 1e7
 
@@ -192,7 +195,7 @@ def _sums(
                 X *= like(1 / penalty.scales(squares[part], weight, part), share)
             if large.size:
                 X[:, large[(large >= part.start) & (large < part.stop)] - part.start] = 0
-            term = (X @ X.T).toarray() if rows.stays_sparse else X @ X.T
+            term = _sparse_outer(X.tocsr()) if rows.stays_sparse else X @ X.T
             if total is not None:
                 term += total
             total = term
@@ -200,6 +203,25 @@ def _sums(
 
     xx = reduce(operator.iadd, _spans(rows, sums, keeps=rows.n**2))
     return xx, like(offsets, share), like(squares, share)
+
+
+def _sparse_outer(X: Array) -> Array:
+    """Return XX', dense. SciPy's product has one thread, and forms both triangles."""
+    n, counts = X.shape[0], np.bincount(X.indices)
+    if (work := int(counts @ counts)) < _PRODUCTS_PER_ENTRY * X.nnz:
+        return (X @ X.T).toarray()
+    result = np.empty((n, n))
+    cuts = np.linspace(0, n, 2 * (pairs := thread_budget()) + 1).astype(int)
+
+    def fill(span: range) -> None:
+        # A short strip and a long one together are an even share of the triangle.
+        for i in (j for pair in span for j in (pair, 2 * pairs - 1 - pair)):
+            start, stop = cuts[i : i + 2]
+            strip = (row_range(X, 0, stop) @ row_range(X, start, stop).T).toarray()
+            result[:stop, start:stop], result[start:stop, :stop] = strip, strip.T
+
+    map_spans(fill, pairs, work // pairs)
+    return result
 
 
 def _spans[T](rows: Rows, work: Callable[[range], T], keeps: int = 0) -> list[T]:
