@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 import ridgekit as rk
 from ridgekit.cli import main
-from ridgekit.tables import sources
+from ridgekit.tables import frames
 
 FRAME = houses()
 
@@ -109,7 +109,7 @@ def test_names_joined_by_commas_get_a_hint():
 
 
 def test_reading_ahead_changes_no_fit_and_leaves_no_thread(tmp_path, monkeypatch):
-    monkeypatch.setattr(sources, "_batch_rows", lambda _: 7)
+    monkeypatch.setattr(frames, "batch_rows", lambda _: 7)
     FRAME.to_parquet(path := tmp_path / "a.parquet")
     FRAME.assign(area=[[1]] * 60).to_parquet(bad := tmp_path / "b.parquet")
     before = set(threading.enumerate())

@@ -75,7 +75,7 @@ def test_json_has_null_for_what_is_infinite_or_undefined():
     ("arguments", "message"),
     [
         ("fit absent.csv --target price", "no file absent.csv"),
-        ("fit . --target price", "not a regular file"),
+        ("fit . --target price", "only Parquet files"),
         ("fit houses.csv --target prise", "Did you mean 'price'"),
         ("fit houses.csv --target town", "must be numbers, but column 'town'"),
         ("fit houses.csv --target price --alpha -1", "alpha == -1"),

@@ -11,7 +11,7 @@ from scipy import signal, sparse
 from sklearn.model_selection import KFold
 
 import ridgekit as rk
-from ridgekit.tables import sources
+from ridgekit.tables import frames
 
 
 def series(rng, n, width, rho=0.9):
@@ -151,7 +151,7 @@ def with_gaps():
 @pytest.mark.parametrize("options", [{}, {"cv": 4}, {"groups": "street"}, {"alpha": 2.0}], ids=str)
 @pytest.mark.parametrize("source", ["frame", "streamed", "dask"])
 def test_each_target_keeps_its_own_rows(options, source, tmp_path, monkeypatch):
-    monkeypatch.setattr(sources, "_batch_rows", lambda _: 37)
+    monkeypatch.setattr(frames, "batch_rows", lambda _: 37)
     frame, names = with_gaps(), ["price", "rent", "tax"]
     frame.to_parquet(file := tmp_path / "a.parquet")
     data = {"frame": frame, "streamed": file, "dask": dd.from_pandas(frame, npartitions=5)}[source]

@@ -14,7 +14,7 @@ from scipy import signal, sparse, stats
 import ridgekit as rk
 from ridgekit.cli import main
 from ridgekit.inference import group_deletion
-from ridgekit.tables import sources
+from ridgekit.tables import frames
 
 
 def series(rng, n, width, rho=0.8):
@@ -184,7 +184,7 @@ def test_a_significant_but_slight_difference_keeps_the_plain_errors():
 @pytest.mark.parametrize("kind", WORDS)
 @pytest.mark.parametrize("n", [400, 40_000])
 def test_a_streamed_fit_has_the_errors_of_one_in_memory(kind, n, tmp_path, monkeypatch):
-    monkeypatch.setattr(sources, "_batch_rows", lambda _: n // 11)
+    monkeypatch.setattr(frames, "batch_rows", lambda _: n // 11)
     X, y, groups = sample(kind, np.random.default_rng(7), n)
     table = pd.DataFrame(X).add_prefix("x").assign(y=y, **({} if groups is None else {"g": groups}))
     table.to_parquet(file := tmp_path / "a.parquet")
@@ -199,7 +199,7 @@ def test_a_streamed_fit_has_the_errors_of_one_in_memory(kind, n, tmp_path, monke
 
 
 def test_scattered_groups_take_more_passes_and_not_more_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(sources, "_batch_rows", lambda _: 50)
+    monkeypatch.setattr(frames, "batch_rows", lambda _: 50)
     monkeypatch.setattr(group_deletion, "WAITING_ELEMENTS", 200)
     table = trial(8, 600)[0].assign(g=np.random.default_rng(8).geometric(0.05, 600))
     table.to_parquet(file := tmp_path / "a.parquet")

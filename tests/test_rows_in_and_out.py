@@ -100,7 +100,7 @@ def test_rows_end_where_the_csv_module_ends_them():
     for _ in range(2000):
         text = "".join(rng.choice(list('"",\na'), 9)) + "\n"
         last = list(csv.reader(io.StringIO(text + "end\n")))[-1]
-        assert ends_in_quotes(text, ",") == (last != ["end"]), text
+        assert ends_in_quotes(text.encode(), ",") == (last != ["end"]), text
 
 
 def test_every_row_left_out_is_counted():

@@ -12,7 +12,7 @@ from scipy import sparse
 
 import ridgekit as rk
 from ridgekit.solvers import compress
-from ridgekit.tables import sources, table
+from ridgekit.tables import frames, table
 
 MODELS = {
     "plain": lambda: rk.Ridge(),
@@ -27,7 +27,7 @@ MODELS = {
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
     monkeypatch.setattr(compress, "_PENDING_ELEMENTS", 0)
-    monkeypatch.setattr(sources, "_batch_rows", lambda _: 37)
+    monkeypatch.setattr(frames, "batch_rows", lambda _: 37)
 
 
 @pytest.mark.parametrize("make", MODELS.values(), ids=MODELS)

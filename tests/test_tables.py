@@ -15,7 +15,7 @@ from oracle import refit
 from sklearn.model_selection import KFold
 
 import ridgekit as rk
-from ridgekit.tables import levels, sources
+from ridgekit.tables import frames, levels
 
 FRAME = houses()
 CLEAN = FRAME.to_csv(index=False, lineterminator="\n")
@@ -89,6 +89,8 @@ SAME = {
     "tabs": FRAME.to_csv(index=False, sep="\t"),
     "bars": FRAME.to_csv(index=False, sep="|"),
     "bom": "\ufeff" + CLEAN,
+    "cp1252": CLEAN.encode("cp1252"),
+    "utf-16": CLEAN.encode("utf-16"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "mixed ends": CLEAN.replace("\n", "\r\n", 7),
@@ -129,7 +131,7 @@ SAME = {
 def test_the_same_model_from_any_saving(tmp_path, content):
     fit, want = fit_text(tmp_path, content), rk.fit(FRAME, "price")
     assert_same(fit, want)
-    if "Nowhere" not in content and content is not SAME["blank rows"]:
+    if content not in (SAME["no target"], SAME["blank rows"]):
         assert_allclose(want.predict(tmp_path / "houses.csv"), want.predict(FRAME))
 
 
@@ -232,8 +234,6 @@ REFUSED = {
         "differ only in case.*'BATH' at line 3.*--case",
         {"case": "merge"},
     ),
-    "cp1252": (CLEAN.encode("cp1252"), "not UTF-8 text.*--encoding", {"encoding": "cp1252"}),
-    "utf-16": (CLEAN.encode("utf-16"), "not UTF-8 text.*--encoding", {"encoding": "utf-16"}),
 }
 
 
@@ -300,7 +300,7 @@ def test_late_cells_count_like_early_ones(tmp_path):
 
 @pytest.mark.parametrize(("words", "is_category"), [(12, False), (13, True)])
 def test_a_column_is_numeric_from_four_fifths(words, is_category, monkeypatch):
-    monkeypatch.setattr(sources, "_batch_rows", lambda _: 16)
+    monkeypatch.setattr(frames, "batch_rows", lambda _: 16)
     frame = FRAME.assign(rooms=["1", "2"] * 23 + ["1"] + ["many"] * 13)
     frame.loc[47, "rooms"] = "many" if words == 13 else "1"
     if is_category:

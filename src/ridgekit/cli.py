@@ -18,10 +18,9 @@ _FILE = click.Path(path_type=Path)
 _LEVEL = click.FloatRange(0, 1, min_open=True, max_open=True)
 _ERRORS = ("debiased", "robust", "cluster", "hac", "posterior", "sampling", "hc3")
 _READING = (
-    click.option(
-        "--encoding", default="utf-8", metavar="NAME", help="Of a text file, such as cp1252."
-    ),
-    click.option("--separator", metavar="CHAR", help="Between cells, if not , ; | or a tab."),
+    click.option("--encoding", metavar="NAME", help="Of text, if not UTF-8, UTF-16 or cp1252."),
+    click.option("--separator", metavar="CHAR", help="Between cells, if not , ; | tabs or spaces."),
+    click.option("--header/--no-header", default=True, help="With none, columns are V1, V2..."),
     click.option("--sheet", metavar="NAME", help="Of a workbook. The default is the first."),
     click.option(
         "--decimal", type=click.Choice(".,"), help="The decimal mark, if it is ambiguous."
@@ -29,6 +28,9 @@ _READING = (
     click.option(
         "--dates", type=click.Choice(["dmy", "mdy"]), help="Their order, if it is ambiguous."
     ),
+    click.option("--first-year", type=int, metavar="YEAR", help="The earliest of two-digit years."),
+    click.option("--timezone", multiple=True, metavar="ZONE", help="What EST and the like mean."),
+    click.option("--numeric", multiple=True, metavar="NAME", help="It holds no codes or dates."),
     click.option(
         "--missing", multiple=True, metavar="WORD", help="A further word for a missing value."
     ),
@@ -209,7 +211,9 @@ def fit(
     scheduler: str | None,
     **options: Any,
 ) -> None:
-    """Fit a model to CSV, TSV, Parquet or Excel FILES, and print it.
+    """Fit a model to FILES, and print it.
+
+    They may be text, Parquet (also a folder), Excel, Feather, JSON lines, Stata, SPSS or SAS.
 
     Repeat an option to name several columns.
 
@@ -229,10 +233,11 @@ def fit(
         from ridgekit.analysis.presenting import output
         from ridgekit.analysis.presenting.files import require_writable, write_all
         from ridgekit.inference.errors import as_kind
+        from ridgekit.tables.sources import paths_in
 
         as_kind(errors, lags)
         for file in filter(None, (model, report)):
-            require_writable(file, files)
+            require_writable(file, paths_in(files))
         if model and report and model.resolve() == report.resolve():
             raise ValueError("--model and --report name the same file.")
         if scheduler:
@@ -290,10 +295,11 @@ def predict(
         from ridgekit.analysis.answering.prediction import Predictor
         from ridgekit.analysis.presenting import output
         from ridgekit.analysis.presenting.files import writing
+        from ridgekit.tables.sources import paths_in
 
-        inputs = [model, *files]
+        inputs = [model, *paths_in(files)]
         stream = stack.enter_context(writing(destination, inputs)) if destination else _stdout()
         predictor = Predictor(rk.load(model), interval)
         matched = predictor.match(files, reading, keep)
-        for note in matched.notes + output.write_predictions(predictor, matched, stream):
+        for note in output.write_predictions(predictor, matched, stream):
             _note(note)

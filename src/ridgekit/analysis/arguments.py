@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ridgekit.backend import validation
-from ridgekit.tables import sources
+from ridgekit.tables import frames, sources
 from ridgekit.tables.names import key
 from ridgekit.tables.options import listed
 from ridgekit.tables.roles import Roles
@@ -48,11 +48,11 @@ def attach(frame: Any, roles: dict[str, Any]) -> tuple[Any, Roles]:
             continue
         if not sources.is_frame(data):
             raise ValueError(f"With a file or a cluster, {role} must be the name of a column.")
-        data, names = sources.as_arrow(data), target_names(values) if role == "target" else [role]
+        data, names = frames.as_arrow(data), target_names(values) if role == "target" else [role]
         validation.require_length(values, role, len(data))
         _require_same_order(frame, values, role)
         given = np.asarray(values).T if np.ndim(values) == 2 else [values]
-        columns = list(map(sources.as_column, given))
+        columns = list(map(frames.as_column, given))
         if role == "target":
             own = names if hasattr(values, "to_numpy") else []
             _refuse_leak(_copies(data, own, columns), roles)

@@ -145,4 +145,4 @@ def _with_blocks(encoder: Encoder, blocks: tuple[Any, ...]) -> Encoder:
 def _with_mean(block: Any, mean: float) -> Any:
     if not isinstance(block, Column) or block.has_missing or block.levels:
         return block
-    return Column(block.name, block.kind, mean=mean, reading=block.reading)
+    return Column(block.name, block.kind, mean=mean, reading=block.reading, span=block.span)

@@ -165,6 +165,7 @@ class Findings:
     formula: str | None
     is_bounded: bool
     missing: tuple[str, ...] = ()
+    reading: dict[str, Any] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
     training: list[Training] = field(default_factory=list)
     inputs: Inputs | None = None

@@ -42,7 +42,8 @@ def fit(
     Parameters
     ----------
     data : path, list of paths, table or 2-D array
-        CSV, TSV, Parquet or Excel files, or a pandas, polars, Arrow or Dask table.
+        Text, Parquet, Excel, Feather, JSON lines, Stata, SPSS or SAS files, a folder of Parquet
+        files, or a pandas, polars, Arrow or Dask table.
         An array's columns are named x0, x1 and so on.
     target : name, list of names or array
         Each target gets its own alpha, and keeps its rows when another has gaps.
@@ -85,7 +86,8 @@ def fit(
     stream : bool, optional
         Whether to read the table in passes, in constant memory. By default large files are.
     **reading
-        `encoding`, `separator`, `sheet`, `decimal`, `dates`, `case`, `missing` and `skip_rows`.
+        `encoding`, `separator`, `header`, `sheet`, `decimal`, `dates`, `first_year`, `timezone`,
+        `case`, `missing`, `numeric` and `skip_rows`.
         A message asks for each of these when a table needs it. `on_cluster=True` has Dask's
         workers read the files, one each.
     """
@@ -102,6 +104,7 @@ def fit(
     inputs = prepare(data, roles, options, Shape(standardize, stream, parsed, smooth, kept(bands)))
     result = Fit.of(findings_of(inputs, request))
     result.files, result.missing = [path.absolute() for path in paths_in(data)], options.missing
+    result.reading = options.remembered
     named = criterion if alpha is None and cv is None else None
     if not all(part.solver.data.in_memory for part in inputs.parts):
         # Saving needs them, and by then the files or the cluster may be gone.

@@ -15,22 +15,23 @@ from ridgekit.backend import validation
 from ridgekit.backend.arrays import Array, host, is_dask
 from ridgekit.backend.memory import require_memory
 from ridgekit.backend.sparse import stack_rows
-from ridgekit.backend.threads import blas_for_fit
+from ridgekit.backend.threads import blas_for_fit, serial_blas
 from ridgekit.data.base import Data
 from ridgekit.data.groups import as_labels
-from ridgekit.data.partitions import merge_present, partitioned
+from ridgekit.data.partitions import Partitions, merge_present, partitioned
 from ridgekit.data.rows import Rows
 from ridgekit.model.problem import Problem
 from ridgekit.solvers.chooser import can_stream
+from ridgekit.tables import frames, sources
 from ridgekit.tables import plan as planning
-from ridgekit.tables import sources
 from ridgekit.tables.encoding import Column, Encoder
 from ridgekit.tables.names import Header
+from ridgekit.tables.one_pass import OnePass
 from ridgekit.tables.options import ReadOptions, listed
 from ridgekit.tables.plan import Plan
 from ridgekit.tables.roles import Roles, require_same_columns, select
 from ridgekit.tables.sheet import Stamp
-from ridgekit.tables.table import Batch, Selection, Subset, Table
+from ridgekit.tables.table import Selection, Subset, Table
 from ridgekit.terms.blocks import Factor
 from ridgekit.terms.formula import Formula
 from ridgekit.terms.layout import Layout
@@ -38,6 +39,8 @@ from ridgekit.terms.learning import with_terms
 
 # A file is streamed when its design would have more elements than this.
 _STREAM_ELEMENTS = 2**24
+# Text files of this size may be too long to keep, so their first pass does all that it can.
+_LONG_BYTES = 2**26
 _CHANGED = "The data has changed since the fit. Fit again."
 
 
@@ -161,7 +164,7 @@ def prepare(data: Any, roles: dict[str, Any], options: ReadOptions, shape: Shape
         from ridgekit.tables.cluster import as_frame
 
         frame, roles = as_frame(data, roles, array_names(data.shape[-1]))
-        framed = prepare(frame, roles, options, shape)
+        framed = prepare(frame, roles, _plain(options, frame.columns, roles), shape)
         return replace(framed, array_width=data.shape[-1])
     X = validation.as_matrix(host(data), "data")
     names = array_names(X.shape[1])
@@ -170,7 +173,14 @@ def prepare(data: Any, roles: dict[str, Any], options: ReadOptions, shape: Shape
     if validation.is_sparse(X):
         raise ValueError("Sparse data can have no missing value, categorical column or curve.")
     table = attach(dict(zip(names, X.T, strict=True)), roles)
+    options = _plain(options, table[0].column_names, vars(table[1]))
     return replace(_from_table(*table, options, shape), array_width=len(names))
+
+
+def _plain(options: ReadOptions, names: Any, roles: dict[str, Any]) -> ReadOptions:
+    """An array's values are never codes or dates, with gaps as without."""
+    labels = {*listed(roles["categorical"]), roles["groups"]}
+    return replace(options, numeric=[name for name in names if name not in labels])
 
 
 def array_names(width: int) -> list[str]:
@@ -216,7 +226,7 @@ def _from_array(X: Array, given: dict[str, Any], shape: Shape) -> Inputs | None:
 
 
 def _from_table(data: Any, roles: Roles, options: ReadOptions, shape: Shape) -> Inputs:
-    data = sources.as_arrow(data) if sources.is_frame(data) else data
+    data = frames.as_arrow(data) if sources.is_frame(data) else data
     table = sources.open_table(data, roles.targets, Selection((), options))
     header, formula = table.sheets[0].header, shape.formula
     if roles.features is None and (not formula or formula.has_dot):
@@ -226,7 +236,16 @@ def _from_table(data: Any, roles: Roles, options: ReadOptions, shape: Shape) -> 
     spelt = roles.spelt(header)
     table.selection = select(spelt, options)
     named = formula.named if formula else spelt.features or () if roles.features else ()
-    plan = planning.learn(table, spelt, {*spelt.categorical, *spelt.unpenalized, *named})
+    if clash := [n for n in map(header.spelling, options.numeric) if n in table.selection.as_text]:
+        raise ValueError(f"Column {clash[0]!r} cannot be both numeric and read as labels.")
+    size, gathered = table.text_bytes, None
+    if size and (size > _LONG_BYTES if shape.stream is None else shape.stream):
+        gathered = OnePass(spelt, forms_products=not shape.smooth)
+    # Spinning BLAS threads would slow the ones that parse.
+    with serial_blas(gathered is not None):
+        plan = planning.learn(
+            table, spelt, {*spelt.categorical, *spelt.unpenalized, *named}, gathered
+        )
     full, free = with_terms(table, plan, formula, shape.smooth)
     if (stream := shape.stream) is None:
         is_large = table.is_remote or _elements(full) > _STREAM_ELEMENTS
@@ -236,12 +255,20 @@ def _from_table(data: Any, roles: Roles, options: ReadOptions, shape: Shape) -> 
         names = list(table.selection.names)
         data = data.select(list(map(header.place, names))).rename_columns(names)
     data = [stamp.path for stamp in stamps if stamp] or data
-    return _planned(table, full, free, Source(data, table.selection, plan, full, shape, stamps))
+    source = Source(data, table.selection, plan, full, shape, stamps)
+    return _planned(table, full, free, source, gathered)
 
 
-def _planned(table: Table, plan: Plan, free: list[str], source: Source) -> Inputs:
+def _planned(
+    table: Table, plan: Plan, free: list[str], source: Source, gathered: OnePass | None = None
+) -> Inputs:
     encoder, roles, shape = plan.encoder, plan.roles, source.shape
     data, used = _data(table, plan, shape.stream)
+    if gathered and isinstance(data, Partitions):
+        data.products = gathered.products(plan)
+        if held := gathered.held():
+            rows = Rows.stack([plan.rows_of(batch) for _, batch in held])
+            data.held = rows, np.concatenate([places for places, _ in held])
     problem = Problem(data, encoder.penalty(free, shape.standardize))
     return Inputs(
         parts_of(problem, encoder, roles.targets, used, plan.has_gaps, bool(roles.groups)),
@@ -274,18 +301,13 @@ def _data(table: Table, plan: Plan, stream: bool | None) -> tuple[Data, Array | 
     return _in_memory(table, plan)
 
 
-def _rows_of(plan: Plan, batch: Batch) -> Rows:
-    X, Y, weights, groups = plan.piece(batch)
-    return Rows(X, Y, weights, start=batch.start, labels=batch.numbers, groups=groups)
-
-
 def _map_reduce_rows(
     table: Table, plan: Plan, summarise: Callable[[Rows], Any], merge: Callable[[Any, Any], Any]
 ) -> Any:
     # Spinning BLAS threads would slow the ones that parse.
     with nullcontext() if table.is_remote else blas_for_fit(plan.rows, plan.encoder.width, 1):
         return table.map_reduce(
-            lambda batch: summarise(_rows_of(plan, batch)) if len(batch) else None,
+            lambda batch: summarise(plan.rows_of(batch)) if len(batch) else None,
             partial(merge_present, merge),
         )
 

@@ -8,7 +8,7 @@ import math
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, partial
@@ -186,10 +186,23 @@ def read_ahead[T](items: Iterator[T]) -> Iterator[Iterator[T]]:
             coming = pool.submit(next, items, end)
             yield item
 
+    budget = _reading_budget()
+    with ThreadPoolExecutor(1, initializer=setattr, initargs=(_worker, "reads", budget)) as pool:
+        yield ahead() if budget > 1 else items
+
+
+def map_ahead[T, U](work: Callable[[T], U], items: Iterable[T], most: int) -> Generator[U]:
+    """Like `map`, on up to `most` threads, each of which is at most one item ahead."""
+    if (count := min(_reading_budget(), most)) < 2:
+        yield from map(work, items)
+        return
+    with ThreadPoolExecutor(count) as pool:
+        yield from pool.map(work, items, buffersize=count)
+
+
+def _reading_budget() -> int:
     # A reading thread sees the limit that its caller holds, and not the caller's budget.
-    allowed = getattr(_worker, "reads", False) or thread_budget() > 1
-    with ThreadPoolExecutor(1, initializer=setattr, initargs=(_worker, "reads", True)) as pool:
-        yield ahead() if allowed else items
+    return getattr(_worker, "reads", 0) or thread_budget()
 
 
 def blocks(span: range, size: int) -> Iterator[slice]:

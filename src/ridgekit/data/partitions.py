@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -24,11 +24,13 @@ class Partitions(Data):
         source: Like `map_reduce`, over the parts as they are stored. Each has its own `start`.
         shape: n, p and k.
         steps: What is done to each part before it is summarised.
+        held: Some rows that are already in memory, and their positions.
     """
 
     source: MapReduce
     shape: tuple[int, int, int]
     steps: tuple[Callable[[Rows], Rows], ...] = ()
+    held: tuple[Rows, Array] | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
         self.n, self.p, self.k = self.shape
@@ -54,6 +56,9 @@ class Partitions(Data):
             first, last = np.searchsorted(places, [part.start, part.start + part.n])
             return places[first:last] - part.start
 
+        if self.held and np.isin(places, self.held[1]).all():
+            rows = Rows.stack([self.held[0].take(np.searchsorted(self.held[1], places))])
+            return rows, np.arange(rows.n)
         return self._stacked(among)
 
     def _stacked(self, choose: Callable[[Rows], Array]) -> tuple[Rows, Array]:

@@ -9,15 +9,12 @@ from ridgekit.backend.arrays import Array, column_dots, grouped
 from ridgekit.data.base import Data
 from ridgekit.data.centre import origins
 from ridgekit.data.rows import Rows
+from ridgekit.data.runs import sample_places
 from ridgekit.model.shrinkage import relative_removed
 from ridgekit.model.solution import predict
 from ridgekit.model.spectrum import Spectrum
 from ridgekit.solvers.held_out.whitening import Whitened, Whitening
 
-# So many rows show an error that is off by 10% at six standard errors. Narrow data affords more.
-_LEAST_ROWS, _MOST_ROWS, _ELEMENTS = 2**12, 2**15, 2**19
-# More runs cover the table more evenly, and longer ones show more of its dependence.
-_RUNS = 32
 # Autocorrelation misleads the choice of alpha past this, if it is also far from chance.
 _STRONG, _STANDARD_ERRORS = 0.4, 3.5
 # A sorted target's rank correlation with its position. The least mean length of sorted stretches.
@@ -45,9 +42,7 @@ class Sample:
 
     @classmethod
     def of(cls, data: Data) -> Sample:
-        length = int(np.clip(_ELEMENTS // data.p, _LEAST_ROWS, _MOST_ROWS)) // _RUNS
-        places = np.arange(min(data.n, length * _RUNS))
-        places += (places // length) * (data.n - len(places)) // (_RUNS - 1)
+        places = sample_places(data.n, data.p)
         return cls(*data.pick(places), places)
 
     def targets(self, part: slice) -> Sample:

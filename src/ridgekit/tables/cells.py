@@ -1,7 +1,9 @@
 """A batch of one column, as numbers if it plainly is, and otherwise as text."""
 
+import re
 import unicodedata
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from typing import Any, Self
 
 import numpy as np
@@ -10,20 +12,31 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from ridgekit.backend.arrays import Array
+from ridgekit.tables.arrow import floats, holds_byte, integers, strings
+from ridgekit.tables.dates import Calendar
 
 # "None" is not here, since it is often a real level.
 MISSING = ("", "NA", "N/A", "n/a", "N/a", "na", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "NaT")
+_FLOAT = pa.float64()
 _PER_DAY = {"s": 86400, "ms": 86400e3, "us": 86400e6, "ns": 86400e9}
+_EXPONENT = re.compile(r"-?[1-9](\.\d+)?e\+\d\d?")
 # Text such as 1.234 could have a thousands separator.
 _GROUPED = r"^[-+]?([1-9]\d{0,2}\.\d{3}|\d+)$"
 
 
 @dataclass(frozen=True, slots=True)
 class Numbers:
-    """Values, with NaN for a missing one. `kind` is "number", "boolean" or "date"."""
+    """Values, with NaN for a missing one.
+
+    Attributes:
+        kind: "number", "boolean" or "date".
+        is_typed: Whether they were a workbook's numbers, which say nothing of its decimal mark.
+    """
 
     values: Array
     kind: str = "number"
+    precision: Any = np.float64
+    is_typed: bool = False
 
     @property
     def filled(self) -> Array:
@@ -41,12 +54,18 @@ class Numbers:
 class Text:
     """Positions in `words`, with -1 for a missing cell. Words are trimmed, so some may repeat.
 
-    `is_category` is true when the frame itself says so.
+    Attributes:
+        is_category: Whether the frame itself says so.
+        typed: The values of a workbook's numeric cells, with NaN for the others.
+        known: What the words have been read as so far.
     """
 
     codes: Array
     words: Any
     is_category: bool = False
+    calendar: Calendar = Calendar()  # noqa: RUF009
+    typed: Array | None = None
+    known: dict[str, Any] = field(default_factory=dict)
 
     @property
     def filled(self) -> Array:
@@ -54,10 +73,25 @@ class Text:
 
     @property
     def nbytes(self) -> int:
-        return int(self.codes.nbytes + self.words.nbytes)
+        return int(self.codes.nbytes + self.words.nbytes + 48 * len(self.words))
 
     def take(self, chosen: Array) -> Self:
-        return replace(self, codes=self.codes[chosen])
+        typed = None if self.typed is None else self.typed[chosen]
+        return replace(self, codes=self.codes[chosen], typed=typed)
+
+    def compacted(self) -> Self:
+        """Drop the words that no cell has."""
+        used, codes = np.unique(np.append(-1, self.codes), return_inverse=True)
+        words = self.words.take(integers(used[1:]))
+        return replace(self, codes=codes[1:] - 1, words=words, known={})
+
+    @classmethod
+    def empty(cls, n: int) -> Self:
+        return cls(np.full(n, -1), strings(()))
+
+    def without(self, gaps: Array) -> Self:
+        typed = None if self.typed is None else np.where(gaps, np.nan, self.typed)
+        return replace(self, codes=np.where(gaps, -1, self.codes), typed=typed)
 
     def spread(self, per_word: Array, missing: Any) -> Array:
         """Give each cell its word's value."""
@@ -68,37 +102,24 @@ class Text:
         words = pc.replace_substring_regex(self.words, r"^(-?\d+)\.0+$", r"\1")
         words = pc.replace_substring_regex(words, r"^(\d{4}-\d\d-\d\d)[ T]00:00:00(\.0+)?$", r"\1")
         words = pc.replace_substring_regex(words, r"\r\n?", "\n")
-        return [unicodedata.normalize("NFC", word or "") for word in words.to_pylist()]
+        return [in_full(unicodedata.normalize("NFC", word or "")) for word in words.to_pylist()]
 
 
 Cells = Numbers | Text
 
 
-def floats(array: Any) -> Array:
-    """Return an Arrow array as float64, with NaN for null. `to_numpy` would import pandas."""
-    array = array.cast(pa.float64(), safe=False)
-    if not len(array):
-        return np.zeros(0)
-    validity, data = array.buffers()
-    values = np.frombuffer(data, np.float64, len(array), 8 * array.offset)
-    if not array.null_count:
-        return values
-    bits = np.unpackbits(np.frombuffer(validity, np.uint8), bitorder="little")
-    return np.where(bits[array.offset : array.offset + len(array)], values, np.nan)
-
-
-def strings(words: tuple[str, ...]) -> Any:
-    """Return an Arrow array of `words`. `pa.array` would import pandas."""
-    encoded = [word.encode() for word in words]
-    offsets = np.cumsum([0, *map(len, encoded)]).astype(np.int32)
-    return pa.StringArray.from_buffers(
-        len(words), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))
-    )
+def in_full(label: str) -> str:
+    """Write out a whole number that has passed through a float, as in 3.60610001e+10."""
+    if "e+" in label and _EXPONENT.fullmatch(label) and (value := Decimal(label)) == int(value):
+        return str(int(value))
+    return label
 
 
 def parse(array: Any, name: str, missing: tuple[str, ...], *, as_text: bool) -> Cells:
     """Interpret an Arrow array. `missing` has the user's own words for a missing value."""
     kind = array.type
+    if kind == _FLOAT and not as_text:
+        return Numbers(floats(array))
     if (
         types.is_nested(kind)
         or isinstance(kind, pa.BaseExtensionType)
@@ -112,13 +133,13 @@ def parse(array: Any, name: str, missing: tuple[str, ...], *, as_text: bool) -> 
     if as_text:
         return _text(array, missing)
     if typed := _typed(array):
-        return _without_codes(typed, missing)
+        return typed
     array = array.cast(pa.string())
     if plain := _plain_numbers(array):
-        return _without_codes(plain, missing)
+        return plain
     text = _text(array, missing)
     if plain := _plain_numbers(text.words):
-        return _without_codes(Numbers(text.spread(plain.values, np.nan)), missing)
+        return Numbers(text.spread(plain.values, np.nan))
     return text
 
 
@@ -133,6 +154,8 @@ def _typed(array: Any) -> Numbers | None:
         return Numbers(floats(array.cast(pa.string())))
     if types.is_boolean(kind):
         return Numbers(floats(array), "boolean")
+    if types.is_float32(kind):
+        return Numbers(floats(array), precision=np.float32)
     plain = types.is_integer(kind) or types.is_floating(kind) or types.is_null(kind)
     return Numbers(floats(array)) if plain else None
 
@@ -151,22 +174,15 @@ def _plain_numbers(text: Any) -> Numbers | None:
     return None if has_point and _may_be_grouped(text) else Numbers(values)
 
 
+def shows_decimal_point(text: Any) -> bool:
+    """Tell whether text is numbers and gaps, some with a point that can only be a decimal one."""
+    text = text[:2000]
+    text = text.filter(pc.invert(pc.is_in(text, strings(MISSING))))
+    return bool(_plain_numbers(text) and pc.any(pc.match_substring(text, ".")).as_py())
+
+
 def _may_be_grouped(text: Any) -> bool:
     return bool(pc.all(pc.match_substring_regex(text, _GROUPED), min_count=0).as_py())
-
-
-def holds_byte(text: Any, character: str) -> bool:
-    """Tell quickly whether the storage of a string array, sliced or not, holds an ASCII byte."""
-    return bool((np.frombuffer(text.buffers()[2] or b"", np.uint8) == ord(character)).any())
-
-
-def _without_codes(numbers: Numbers, missing: tuple[str, ...]) -> Numbers:
-    codes = [
-        float(word) for word in missing if word.removeprefix("-").replace(".", "", 1).isdecimal()
-    ]
-    if not codes or numbers.kind != "number":
-        return numbers
-    return Numbers(np.where(np.isin(numbers.values, codes), np.nan, numbers.values))
 
 
 def _text(array: Any, missing: tuple[str, ...]) -> Text:

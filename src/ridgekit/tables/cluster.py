@@ -54,7 +54,7 @@ def _with_start(sheet: Sheet, start: int) -> tuple[Sheet, int]:
 
 
 def _batches(selection: Selection, sheet: Sheet, start: int) -> Iterator[Batch]:
-    for raw in sheet.read():
+    for raw in selection.read(sheet):
         batch = selection.batch(sheet, raw, start)
         start += len(batch)
         yield batch

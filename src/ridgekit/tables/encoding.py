@@ -13,7 +13,7 @@ from ridgekit.backend.arrays import Array
 from ridgekit.model.penalty import Penalty
 from ridgekit.numerics.tolerances import LARGEST
 from ridgekit.tables import readings as ways
-from ridgekit.tables.cells import Text
+from ridgekit.tables.cells import Text, in_full
 from ridgekit.tables.options import option
 from ridgekit.tables.survey import cell_at
 from ridgekit.tables.table import Batch
@@ -133,6 +133,7 @@ class Column(Block):
     Attributes:
         kind: "number", "date", "boolean" or "category".
         reading: "dmy", "mdy" or ",", if the cells showed that order of dates or decimal mark.
+        span: A number's least and greatest value, by which a code such as -999 is told.
     """
 
     name: str
@@ -141,6 +142,7 @@ class Column(Block):
     levels: tuple[str, ...] = ()
     mean: float = 0.0
     reading: str | None = None
+    span: tuple[float, ...] = ()
 
     def names(self) -> list[str]:
         if self.has_levels:
@@ -159,19 +161,20 @@ class Column(Block):
         repeats = Counter(map(_loosely, self.levels))
         return exact, {key: i for level, i in exact.items() if repeats[key := _loosely(level)] == 1}
 
-    def positions(self, text: Text) -> Array:
-        """Return each cell's level. Case and leading zeros matter only where levels differ so."""
+    def position(self, label: str) -> int:
+        """Return a label's level. Case and leading zeros matter only where levels differ so."""
         exact, folded = self._lookup
-        known = [
-            exact[label] if label in exact else folded.get(_loosely(label), UNSEEN)
-            for label in text.labels()
-        ]
+        return exact[label] if label in exact else folded.get(_loosely(label), UNSEEN)
+
+    def positions(self, text: Text) -> Array:
+        known = list(map(self.position, text.labels()))
         missing = len(self.levels) if self.has_missing else UNSEEN
         return text.spread(np.array(known, dtype=np.intp), missing)
 
 
 def _loosely(label: str) -> str:
     # A frame holds as 20 the code that its file spells 020.
+    label = in_full(label)
     return label.lstrip("0") or "0" if label.isdecimal() else label.casefold()
 
 

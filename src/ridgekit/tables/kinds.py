@@ -4,6 +4,7 @@ import math
 import re
 from dataclasses import replace
 
+from ridgekit.tables.markers import Extremes
 from ridgekit.tables.options import ReadOptions, option
 from ridgekit.tables.readings import KINDS, unit_of
 from ridgekit.tables.survey import Cell, Profile, Survey
@@ -13,18 +14,22 @@ TOTAL = re.compile(r"(?i)((grand|sub)[ -]?)?totals?:?|sum:?")
 _LEAST_ROWS_FOR_TOTAL = 6
 
 
-def kind_of(profile: Profile) -> str:
-    """Return "number", "date", "boolean" or "category"."""
+def kind_of(profile: Profile, is_numeric: bool = False) -> str:
+    """Return "number", "date", "boolean" or "category". Dates go first, as 20240131 is both."""
+    if is_numeric or not profile.filled:
+        return "number"
     if not profile.is_category:
-        for kind, share in (("number", NUMERIC_SHARE), ("date", NUMERIC_SHARE), ("boolean", 1)):
-            if profile.readable[kind] >= share * profile.filled:
+        for kind, share in (("date", NUMERIC_SHARE), ("number", NUMERIC_SHARE), ("boolean", 1)):
+            # Dots and dashes are likely gaps, however many there are.
+            judged = profile.filled - profile.punctuation * (kind != "boolean")
+            if profile.readable[kind] >= max(share * judged, 1):
                 return kind
     return "category"
 
 
-def numeric_kind_of(name: str, profile: Profile) -> str:
+def numeric_kind_of(name: str, profile: Profile, is_numeric: bool) -> str:
     """Like `kind_of`, for a column that cannot be a category."""
-    if (kind := kind_of(replace(profile, is_category=False))) != "category":
+    if (kind := kind_of(replace(profile, is_category=False), is_numeric)) != "category":
         return kind
     cell = profile.misfits["number"]
     raise ValueError(
@@ -39,6 +44,7 @@ def choose_readings(
     options: ReadOptions,
     semicolons: bool,
     known: dict[str, str] | None = None,
+    spans: dict[str, tuple[float, ...]] | None = None,
 ) -> dict[str, str | None]:
     """Return the reading of each column in `kinds`, or None where every reading gives the same.
 
@@ -66,7 +72,56 @@ def choose_readings(
             result[name] = "."
         else:
             raise _ambiguous(name, kind, cell)
+    for name, kind in kinds.items():
+        profile = survey.profiles[name]
+        if kind == "date":
+            _refuse_doubts(name, profile)
+        elif kind == "number":
+            _refuse_mixed_signs(name, profile)
+            if not options.is_numeric(name):
+                _refuse_codes(
+                    name, profile.extremes.get(result[name] or "."), (spans or {}).get(name)
+                )
     return result
+
+
+def _refuse_doubts(name: str, profile: Profile) -> None:
+    if cell := profile.doubts.get("first_year"):
+        raise ValueError(
+            f"Column {name!r} has two-digit years, and the century of {cell} is unclear. Give the "
+            f"earliest year that they can mean, as in {option('first_year', 1930)}."
+        )
+    if cell := profile.doubts.get("timezone"):
+        raise ValueError(
+            f"Column {name!r} has {cell}, and the name of a time zone can have several meanings. "
+            f"Give its place, as in {option('timezone', 'America/New_York')}, or its offset, as "
+            "in 'EST=-05:00'."
+        )
+
+
+def _refuse_mixed_signs(name: str, profile: Profile) -> None:
+    """A currency may be left unwritten, but 0.5 beside 50% is on another scale."""
+    cells = [cell for sign, cell in profile.signs.items() if sign or "%" in profile.signs]
+    if len(cells) > 1:
+        raise ValueError(
+            f"Column {name!r} mixes units: {cells[0]}, and {cells[1]}. Convert one, or, if these "
+            f"are labels, pass {option('categorical', name)}."
+        )
+
+
+def _refuse_codes(name: str, extremes: Extremes | None, trained: tuple[float, ...] | None) -> None:
+    """At prediction, the other values include those of training, if the model knows them."""
+    if not extremes or not extremes.codes or trained == ():
+        return
+    if trained:
+        extremes = extremes.merge(Extremes((trained[0], trained[1])))
+    if found := extremes.far_code():
+        count, cell = found
+        raise ValueError(
+            f"Column {name!r} has {cell}, and in {count - 1:,} more cell(s), far from its other "
+            f"values. If that stands for a gap, pass {option('missing', cell.text)}. If it is a "
+            f"real value, pass {option('numeric', name)}."
+        )
 
 
 def _possible(name: str, profile: Profile, kind: str) -> list[str]:
@@ -86,10 +141,11 @@ def stray(name: str, kind: str, cell: Cell) -> ValueError:
         return totals_row(cell, f"column {name!r} says {cell.text!r}")
     unit = unit_of(cell.text)
     mend = f"Remove the unit {unit!r}" if unit else "Mend it"
+    plain = f" If they are plain numbers, pass {option('numeric', name)}."
     return ValueError(
         f"Column {name!r} holds {kind}s, but has {cell}. {mend}, mark it as missing with "
         f"{option('missing', cell.text[:40])}, or, for a predictor that is a category, fit with "
-        f"{option('categorical', name)}."
+        f"{option('categorical', name)}.{plain * (kind == 'date' and cell.text.isdecimal())}"
     )
 
 

@@ -1,5 +1,6 @@
-"""The second pass: the levels of each category, and the means that fill missing numbers."""
+"""The levels of each category, and the means that fill missing numbers."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -115,15 +116,23 @@ class Census:
             if weights is None
             else weights_of(batch, weights, readings[weights])
         )
-        sums = {}
+        sums, weight = {}, float(w.sum())
         for name in gappy:
             values = numbers_of(batch, name, readings[name])
-            filled = ~np.isnan(values)
-            sums[name] = float(w[filled] @ values[filled]), float(w[filled].sum())
+            sums[name] = float(w @ values), weight
+            if math.isnan(sums[name][0]):
+                filled = ~np.isnan(values)
+                sums[name] = float(w[filled] @ values[filled]), float(w[filled].sum())
         return cls(levels, sums)
 
+    def mean(self, name: str) -> float:
+        total, weight = self.sums.get(name, (0.0, 1.0))
+        return total / (weight or 1.0)
+
     def merge(self, later: Census) -> Census:
-        levels = {name: mine.merge(later.levels[name]) for name, mine in self.levels.items()}
+        levels = {
+            name: mine.merge(later.levels.get(name, Levels())) for name, mine in self.levels.items()
+        }
         sums = {
             name: (a + later.sums[name][0], b + later.sums[name][1])
             for name, (a, b) in self.sums.items()

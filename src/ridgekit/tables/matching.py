@@ -1,7 +1,8 @@
 """Encoding a new table for a model that was fitted on another."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,17 +10,16 @@ from ridgekit.tables import kinds, plan
 from ridgekit.tables.encoding import Encoded, Encoder
 from ridgekit.tables.options import ReadOptions
 from ridgekit.tables.sources import open_table
+from ridgekit.tables.survey import Survey
 from ridgekit.tables.table import Batch, Selection, Table
 
 
 @dataclass(frozen=True)
 class Matched:
-    """A table whose columns have been found by name, and whose every cell can be read."""
+    """A table whose columns have been found by name."""
 
     table: Table
     encoder: Encoder
-    readings: dict[str, str]
-    notes: list[str]
 
     @classmethod
     def of(
@@ -35,13 +35,40 @@ class Matched:
         for sheet in table.sheets:
             for name in names:
                 sheet.header.place(name)
-        known = {column.name: column.reading for column in encoder.columns if column.reading}
-        survey = plan.survey_of(table)
-        shown = kinds.choose_readings(survey, found, options, table.has_semicolons, known)
-        return cls(table, encoder, plan.settle(shown, found), plan.reading_notes(table, survey))
+        return cls(table, encoder)
 
-    def encode(self, batch: Batch) -> Encoded:
-        return self.encoder.encode(batch, self.readings)
+    def scan[T](self, use: Callable[[Iterator[tuple[Batch, Encoded]]], T]) -> tuple[T, list[str]]:
+        """Give `use` the encoded batches, and return its result with notes on the reading.
+
+        They are read as the first batch suggests. If a later one shows otherwise, or holds an
+        error, `use` is called again or its result is dropped.
+        """
+        survey, guess = None, None
+
+        def guessed() -> Iterator[tuple[Batch, Encoded]]:
+            nonlocal survey, guess
+            for batch in batches:
+                own = Survey.of(batch, self.table.selection.as_text)
+                survey = survey.merge(own) if survey else own
+                guess = self._readings(own) if guess is None else guess
+                yield batch, self.encoder.encode(batch, guess)
+
+        with suppress(ValueError), closing(self.table.__iter__()) as batches:
+            result = use(guessed())
+            if survey and self._readings(survey) == guess:
+                return result, plan.reading_notes(self.table, survey, guess)
+        readings = self._readings(survey := plan.survey_of(self.table))
+        with closing(self.table.__iter__()) as batches:
+            result = use((batch, self.encoder.encode(batch, readings)) for batch in batches)
+        return result, plan.reading_notes(self.table, survey, readings)
+
+    def _readings(self, survey: Survey) -> dict[str, str]:
+        table, columns = self.table, [c for c in self.encoder.columns if not c.has_levels]
+        found, spans = {c.name: c.kind for c in columns}, {c.name: c.span for c in columns}
+        known = {column.name: column.reading for column in columns if column.reading}
+        options, semicolons = table.selection.options, table.has_semicolons
+        shown = kinds.choose_readings(survey, found, options, semicolons, known, spans)
+        return plan.settle(shown, found)
 
 
 def describe(surprises: Counter[tuple[str, str | None]]) -> list[str]:

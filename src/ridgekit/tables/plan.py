@@ -4,12 +4,14 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from ridgekit.backend.arrays import Array
+from ridgekit.data.rows import Rows
 from ridgekit.tables import kinds
+from ridgekit.tables.dates import USUAL_YEARS
 from ridgekit.tables.encoding import Column, Encoder, Values, groups_of, numbers_of, weights_of
 from ridgekit.tables.levels import Census
 from ridgekit.tables.options import ReadOptions, option
@@ -60,41 +62,100 @@ class Plan:
             groups_of(batch, roles.groups) if roles.groups else None,
         )
 
+    def rows_of(self, batch: Batch) -> Rows:
+        X, Y, weights, groups = self.piece(batch)
+        return Rows(X, Y, weights, start=batch.start, labels=batch.numbers, groups=groups)
+
     def weights(self, batch: Batch) -> Array | None:
         name = self.roles.weights
         return weights_of(batch, name, self.readings[name]) if name else None
 
 
-def survey_of(table: Table) -> Survey:
-    return table.map_reduce(partial(Survey.of, labels=table.selection.as_text), Survey.merge)
+class Decisions(NamedTuple):
+    """What each predictor is, or why it is left out, and how each numeric column is read.
+
+    Attributes:
+        shown: The readings, with None where all of them give the same.
+    """
+
+    found: dict[str, str]
+    dropped: dict[str, str]
+    shown: dict[str, str | None]
+    readings: dict[str, str]
+
+    @property
+    def categories(self) -> list[str]:
+        return [name for name, kind in self.found.items() if kind == "category"]
 
 
-def reading_notes(table: Table, survey: Survey) -> list[str]:
+class Gatherer(Protocol):
+    """What works alongside the first pass, to spare later ones."""
+
+    def add(self, batch: Batch, survey: Survey, decide: Callable[[Survey], Decisions]) -> None: ...
+    def census(self, decisions: Decisions) -> Census | None: ...
+
+
+def survey_of(table: Table, visit: Callable[[Batch, Survey], None] | None = None) -> Survey:
+    """Pass over the table. `visit` is shown each batch in turn, with its own survey."""
+    return table.map_reduce(partial(_survey, table.selection.as_text, visit), Survey.merge)
+
+
+def _survey(
+    labels: frozenset[str], visit: Callable[[Batch, Survey], None] | None, batch: Batch
+) -> Survey:
+    survey = Survey.of(batch, labels)
+    if visit:
+        visit(batch, survey)
+    return survey
+
+
+def reading_notes(table: Table, survey: Survey, readings: dict[str, str]) -> list[str]:
     notes = [note for sheet in table.sheets for note in sheet.notes]
-    return notes + [
-        f"Left out {_count(n, 'row')} {why}." for why, n in survey.left_out.items() if n
-    ]
+    notes += [f"Left out {_count(n, 'row')} {why}." for why, n in survey.left_out.items() if n]
+    profiles = {name: survey.profiles[name] for name in readings}
+    if names := [name for name, profile in profiles.items() if "%" in profile.signs]:
+        notes.append(f"Read percentages as written, so that 5% is 5: {', '.join(names)}.")
+    if names := [name for name, profile in profiles.items() if "assumed" in profile.doubts]:
+        notes.append(
+            f"Read two-digit years as {USUAL_YEARS[0]} to {USUAL_YEARS[-1]}: {', '.join(names)}. "
+            f"For others, pass {option('first_year', 1900)}."
+        )
+    return notes
 
 
 def settle(readings: dict[str, str | None], found: dict[str, str]) -> dict[str, str]:
     return {name: reading or KINDS[found[name]][0] for name, reading in readings.items()}
 
 
-def learn(table: Table, roles: Roles, named: set[str]) -> Plan:
-    """Decide what each column is. Those in `named` were asked for, and are not second-guessed."""
-    survey, options = survey_of(table), table.selection.options
-    notes = reading_notes(table, survey)
-    if not survey.rows:
-        raise ValueError(" ".join([f"{table.sheets[0].header.where} has no rows to fit.", *notes]))
-    features = roles.features or []
+def decide(table: Table, roles: Roles, named: set[str], survey: Survey) -> Decisions:
+    options, profiles, features = table.selection.options, survey.profiles, roles.features or []
     dropped = {name: why for name in features if (why := _useless(name, survey, name in named))}
-    found = {name: kinds.kind_of(survey.profiles[name]) for name in features if name not in dropped}
+    found = {
+        name: kinds.kind_of(profiles[name], options.is_numeric(name))
+        for name in features
+        if name not in dropped
+    }
     numeric = {name: kind for name, kind in found.items() if kind != "category"}
     for name in filter(None, [*roles.targets, roles.weights]):
-        numeric[name] = kinds.numeric_kind_of(name, survey.profiles[name])
+        numeric[name] = kinds.numeric_kind_of(name, profiles[name], options.is_numeric(name))
     shown = kinds.choose_readings(survey, numeric, options, table.has_semicolons)
-    readings = settle(shown, numeric)
-    census = _census(table, survey, found, readings, roles.weights)
+    return Decisions(found, dropped, shown, settle(shown, numeric))
+
+
+def learn(table: Table, roles: Roles, named: set[str], gatherer: Gatherer | None = None) -> Plan:
+    """Decide what each column is. Those in `named` were asked for, and are not second-guessed."""
+    options, deciding = table.selection.options, partial(decide, table, roles, named)
+    survey = survey_of(table, partial(gatherer.add, decide=deciding) if gatherer else None)
+    if not survey.rows:
+        where = table.sheets[0].header.where
+        raise ValueError(
+            " ".join([f"{where} has no rows to fit.", *reading_notes(table, survey, {})])
+        )
+    found, dropped, shown, readings = decisions = deciding(survey)
+    notes = reading_notes(table, survey, readings)
+    table.read_as_text(decisions.categories)
+    census = gatherer and gatherer.census(decisions)
+    census = census or _census(table, survey, found, readings, roles.weights)
     for name, levels in census.levels.items():
         if name not in roles.categorical:
             levels.refuse_disguises(name)
@@ -166,14 +227,10 @@ def _column(
         return Column(
             name, kind, has_missing, tuple(census.levels[name].spellings(name, options.case))
         )
-    total, weight = census.sums.get(name, (0.0, 1.0))
+    extremes = survey.profiles[name].extremes.get(reading or ".") if kind == "number" else None
+    mean, span = census.mean(name) if has_missing else 0.0, extremes.whole if extremes else ()
     return Column(
-        name,
-        kind,
-        has_missing,
-        (),
-        total / (weight or 1.0),
-        None if reading in (".", "boolean") else reading,
+        name, kind, has_missing, (), mean, None if reading in (".", "boolean") else reading, span
     )
 
 

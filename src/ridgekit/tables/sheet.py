@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ridgekit.backend.arrays import Array
 from ridgekit.tables.names import Header, key, not_found, tidy
+from ridgekit.tables.quotes import is_figure
 
 # The header is looked for among this many rows.
 HEADER_ROWS = 100
@@ -18,12 +19,23 @@ class RawBatch(NamedTuple):
 
     Attributes:
         blank_lines: Marks the lines with no text or separator, in a file of several columns.
+        typed: In a workbook, each column's numeric cells, with NaN for the others.
+        checksum: In a text file, that of the rows' bytes.
     """
 
     columns: list[Any]
     numbers: Array
     progress: float
     blank_lines: Callable[[], Array] | None = None
+    typed: list[Array] | None = None
+    checksum: int = 0
+
+
+class Needs(NamedTuple):
+    """The places of the columns whose text is wanted, and the words that may be read as gaps."""
+
+    text: frozenset[int]
+    missing: tuple[str, ...]
 
 
 class Stamp(NamedTuple):
@@ -55,7 +67,7 @@ class Sheet:
     """
 
     header: Header
-    read: Callable[[], Iterator[RawBatch]]
+    read: Callable[[Needs], Iterator[RawBatch]]
     place: str
     is_typed_in: bool = False
     separator: str | None = None
@@ -105,5 +117,16 @@ def choose_header(rows: Sequence[Sequence[str]], wanted: Iterable[str], where: s
     if best is None or not any(map(tidy, rows[best])):
         raise ValueError(f"{where} is empty.")
     if keys and not rank(best)[0]:
-        raise not_found(next(iter(keys.values())), list(map(tidy, rows[best])), where)
+        names = list(map(tidy, rows[best]))
+        error = not_found(next(iter(keys.values())), names, where)
+        if 2 * sum(map(is_figure, names)) >= len(names):
+            hint = (
+                "If it has no header, pass --no-header (header=False in Python) and use V1, V2..."
+            )
+            raise ValueError(f"{error} {hint}")
+        raise error
     return best
+
+
+def numbered_names(width: int) -> list[str]:
+    return [f"V{place + 1}" for place in range(width)]

@@ -1,36 +1,51 @@
 """Opening whatever holds a table: files, and pandas, polars and Arrow frames."""
 
 import os
-import sys
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from ridgekit.backend.arrays import is_dask
 from ridgekit.backend.shuffles import in_fixed_order
 from ridgekit.tables.cluster import RemoteTable
-from ridgekit.tables.names import Header
+from ridgekit.tables.formats import PARQUET, open_stored
+from ridgekit.tables.frames import as_arrow, frame_sheet, partition_sheet
 from ridgekit.tables.options import ReadOptions
-from ridgekit.tables.sheet import RawBatch, Sheet, Stamp, place_in
+from ridgekit.tables.sheet import Sheet, Stamp
+from ridgekit.tables.stored import Stored, is_hidden
 from ridgekit.tables.table import Selection, Table
-from ridgekit.tables.text_file import open_text
-
-_BATCH_CELLS = 2**21
-_ROW = "row {} (counting from 0)"
 
 
 def paths_in(data: Any) -> list[Path]:
     """Return the files that `data` names: none if it is not a path or a list of them."""
     items = data if isinstance(data, list | tuple) else [data]
-    return (
-        [Path(item) for item in items]
-        if all(isinstance(i, str | os.PathLike) for i in items)
-        else []
-    )
+    if not all(isinstance(item, str | os.PathLike) for item in items):
+        return []
+    return [one for path in map(Path, items) for one in (_parts(path) if path.is_dir() else [path])]
+
+
+def _parts(folder: Path) -> list[Path]:
+    """Return the files of a partitioned table, with part 2 before part 10."""
+    if (folder / "_delta_log").exists():
+        raise ValueError(
+            f"{folder} is a Delta table, whose files may hold deleted rows. Export it."
+        )
+    files = []
+    for path in folder.rglob("*"):
+        if path.is_file() and not is_hidden(path.relative_to(folder)):
+            if path.suffix.lower() not in PARQUET:
+                raise ValueError(
+                    f"A folder must hold only Parquet files, but {folder} has {path.name}. "
+                    "Name the files to read."
+                )
+            files.append(path)
+    if not files:
+        raise ValueError(f"{folder} is a folder with no Parquet file in it.")
+    return sorted(files, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), str(path)))
 
 
 def is_frame(data: Any) -> bool:
@@ -61,9 +76,9 @@ def open_table(data: Any, wanted: list[str], selection: Selection) -> Table:
 
         partitions = enumerate(in_fixed_order(data).to_delayed())
         parts = [delayed(partition_sheet)(part, number) for number, part in partitions]
-        empty = pa.Table.from_arrays(
-            [pa.nulls(0)] * len(data.columns), list(map(str, data.columns))
-        )
+        index = [name for name in [data.index.name] if name not in (None, *data.columns)]
+        names = list(map(str, [*index, *data.columns]))
+        empty = pa.Table.from_arrays([pa.nulls(0)] * len(names), names)
         return RemoteTable([frame_sheet(empty)], selection, parts)
     return Table([frame_sheet(as_arrow(data))], selection)
 
@@ -72,98 +87,6 @@ def _open_file(path: Path, wanted: list[str], options: ReadOptions) -> Sheet:
     if not path.exists():
         raise FileNotFoundError(f"There is no file {path}.")
     if not path.is_file():
-        raise ValueError(f"{path} is not a regular file. Folders and pipes cannot be read.")
+        raise ValueError(f"{path} is not a regular file. A pipe cannot be read.")
     stamp = Stamp.of(path)
-    return replace(_open_by_suffix(path, wanted, options), stamp=stamp)
-
-
-def _open_by_suffix(path: Path, wanted: list[str], options: ReadOptions) -> Sheet:
-    suffix = path.suffix.lower()
-    if suffix in (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"):
-        from ridgekit.tables.workbook import open_workbook
-
-        return open_workbook(path, wanted, options)
-    if suffix in (".parquet", ".pq"):
-        return _open_parquet(path)
-    if suffix == ".zip":
-        raise ValueError(f"{path} is a zip archive. Unpack it first.")
-    return open_text(path, wanted, options)
-
-
-def _open_parquet(path: Path) -> Sheet:
-    from pyarrow import parquet
-
-    try:
-        with parquet.ParquetFile(path) as file:
-            names, total = file.schema_arrow.names, file.metadata.num_rows
-    except pa.ArrowException as error:
-        raise ValueError(f"{path} cannot be read as Parquet: {error}") from None
-
-    location = path.absolute()
-
-    def read() -> Iterator[RawBatch]:
-        with parquet.ParquetFile(location, pre_buffer=False, buffer_size=2**16) as file:
-            yield from _numbered(file.iter_batches(_batch_rows(len(names))), total)
-
-    return Sheet(Header(names, str(path)), read, place_in(_ROW, path))
-
-
-def frame_sheet(table: Any) -> Sheet:
-    def read() -> Iterator[RawBatch]:
-        if not len(table):
-            return iter([RawBatch([pa.nulls(0)] * table.num_columns, np.arange(0), 1.0)])
-        size = _batch_rows(table.num_columns)
-        parts = (table.slice(start, size).combine_chunks() for start in range(0, len(table), size))
-        return _numbered((batch for part in parts for batch in part.to_batches()), len(table))
-
-    return Sheet(Header(table.column_names, "The table"), read, _ROW)
-
-
-def partition_sheet(frame: Any, number: int) -> Sheet:
-    return replace(frame_sheet(as_arrow(frame)), place=f"{_ROW} of partition {number}")
-
-
-def _batch_rows(width: int) -> int:
-    return max(_BATCH_CELLS // max(width, 1), 2048)
-
-
-def _numbered(batches: Iterable[Any], total: int) -> Iterator[RawBatch]:
-    start = 0
-    for batch in batches:
-        stop = start + batch.num_rows
-        yield RawBatch(batch.columns, np.arange(start, stop), stop / max(total, 1))
-        start = stop
-
-
-def as_arrow(frame: Any) -> Any:
-    """Convert a frame, or a mapping from names to columns, to an Arrow table."""
-    pandas = sys.modules.get("pandas")
-    if pandas and isinstance(frame, pandas.DataFrame):
-        # A named index is a column, as it is in a file that the frame is saved to.
-        named = [name for name in frame.index.names if name is not None and name not in frame]
-        frame = frame.reset_index(named) if named else frame
-    if isinstance(frame, Mapping) or (pandas and isinstance(frame, pandas.DataFrame)):
-        names, columns = zip(*frame.items(), strict=True) if len(frame.keys()) else ((), ())
-        if any(isinstance(v, str) or not hasattr(v, "__iter__") for v in columns):
-            columns = tuple([value] for value in columns)  # A single row.
-        return pa.Table.from_arrays(list(map(as_column, columns)), list(map(str, names)))
-    if not hasattr(frame, "__arrow_c_stream__"):
-        raise ValueError(
-            "data must be a file, a pandas, polars or Arrow table, or a 2-D array, "
-            f"not {type(frame).__name__}. Collect a lazy frame first."
-        )
-    return pa.table(frame)
-
-
-def as_column(values: Any) -> Any:
-    if isinstance(getattr(values, "dtype", None), np.dtype) and values.dtype.kind in "fiub":
-        values = values if isinstance(values, np.ndarray) else np.asarray(values)
-    elif hasattr(values, "sparse"):
-        values = values.sparse.to_dense()
-    if hasattr(values, "cat") and hasattr(values.cat, "rename_categories"):
-        values = values.cat.rename_categories(str)
-    try:
-        return pa.array(values, from_pandas=True)
-    except pa.ArrowException, OverflowError:
-        # Numbers mixed with words are judged as they would be in a file.
-        return pa.array([None if value is None else str(value) for value in values], pa.string())
+    return replace(open_stored(Stored.of(path), wanted, options), stamp=stamp)

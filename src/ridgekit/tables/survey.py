@@ -2,14 +2,20 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 
 from ridgekit.backend.arrays import Array
 from ridgekit.tables import readings
-from ridgekit.tables.cells import Cells, Numbers
+from ridgekit.tables.arrow import floats, matching
+from ridgekit.tables.cells import Cells, Numbers, Text
+from ridgekit.tables.dates import COMPACT
+from ridgekit.tables.markers import Extremes, punctuation
 from ridgekit.tables.table import Batch
 
 _NONE = np.zeros(2)
@@ -33,6 +39,10 @@ class Profile:
         misfits: For each kind, and each reading, the first cell that it cannot read.
         ambiguous: For each kind, the first cell whose readings differ.
         totals, last: For each reading of numbers, the sum and sum of squares; the last value.
+        extremes: For each reading of numbers.
+        punctuation: How many cells hold only a dot, a dash or the like.
+        signs: The first cell with each currency or percent sign, and with none.
+        doubts: The first date that is in each of the `Dates.doubts`.
     """
 
     filled: int = 0
@@ -42,6 +52,10 @@ class Profile:
     ambiguous: dict[str, Cell] = field(default_factory=dict)
     totals: dict[str, Array] = field(default_factory=dict)
     last: dict[str, float] = field(default_factory=dict)
+    extremes: dict[str, Extremes] = field(default_factory=dict)
+    punctuation: int = 0
+    signs: dict[str, Cell] = field(default_factory=dict)
+    doubts: dict[str, Cell] = field(default_factory=dict)
 
     def merge(self, later: Profile) -> Profile:
         return Profile(
@@ -55,6 +69,14 @@ class Profile:
                 for point in ".,"
             },
             later.last or self.last,
+            later.extremes
+            | {
+                point: mine.merge(later.extremes[point]) if point in later.extremes else mine
+                for point, mine in self.extremes.items()
+            },
+            self.punctuation + later.punctuation,
+            later.signs | self.signs,
+            later.doubts | self.doubts,
         )
 
 
@@ -102,7 +124,7 @@ def _profile(batch: Batch, cells: Cells) -> Profile:
             found[name] = cell_at(batch, cells, int(rows.argmax()))
 
     for kind, names in readings.KINDS.items() if len(batch) else ():
-        if isinstance(cells, Numbers) and kind != cells.kind and kind != "boolean":
+        if isinstance(cells, Numbers) and not _may_be(kind, cells, profile):
             note(profile.misfits, kind, filled)
             continue
         values = [readings.read(cells, name) for name in names]
@@ -117,18 +139,47 @@ def _profile(batch: Batch, cells: Cells) -> Profile:
         if kind == "number":
             for name, some in zip(names, values, strict=True):
                 profile.last[name], profile.totals[name] = some[-1], _totals(some)
+                profile.extremes[name] = Extremes.of(some, partial(cell_at, batch, cells))
+            # Zero is the same in every unit.
+            is_plain = ~stray & filled & (np.fmax(values[0], values[1]) != 0)
+            for sign, rows in _signs(cells):
+                note(profile.signs, sign, rows & ~stray)
+                is_plain &= ~rows
+            note(profile.signs, "", is_plain)
+    if isinstance(cells, Text) and len(batch):
+        profile.punctuation = int(np.count_nonzero(punctuation(cells)))
+        for doubt, words in readings.dates(cells).doubts.items():
+            note(profile.doubts, doubt, cells.spread(words, False))
     return profile
+
+
+def _may_be(kind: str, cells: Numbers, profile: Profile) -> bool:
+    if kind == "date" and cells.kind == "number":
+        ends = profile.extremes["."].whole
+        return bool(ends) and ends[0] <= COMPACT[1] and ends[1] >= COMPACT[0]
+    return kind in (cells.kind, "boolean")
+
+
+def _signs(cells: Cells) -> Iterator[tuple[str, Array]]:
+    """Yield each currency or percent sign among the words, and the cells that have it."""
+    if isinstance(cells, Text) and matching(cells.words, readings.SIGN)[0].size:
+        for sign in readings.SIGN[1:-1]:
+            yield sign, cells.spread(floats(pc.match_substring(cells.words, sign)) == 1, False)
 
 
 def _of_fractions(batch: Batch, cells: Numbers) -> Profile | None:
     """Profile the usual column, whose first cell already rules out all readings but one."""
     values = cells.values
-    if cells.kind != "number" or not len(values) or not 0 < abs(math.modf(values[0])[0]) < 1:
+    if cells.kind != "number" or cells.is_typed or not len(values):
+        return None
+    if not 0 < abs(math.modf(values[0])[0]) < 1:
         return None
     filled, first = int(np.count_nonzero(cells.filled)), cell_at(batch, cells, 0)
     misfits = dict.fromkeys((",", "date", "boolean"), first)
     totals, last = {".": _totals(values)}, {".": values[-1]}
-    return Profile(filled, False, Counter(number=filled), misfits, {}, totals, last)
+    extremes = {".": Extremes.of(values, partial(cell_at, batch, cells))}
+    readable = Counter(number=filled)
+    return Profile(filled, False, readable, misfits, {}, totals, last, extremes, 0, {"": first})
 
 
 @np.errstate(all="ignore")

@@ -13,10 +13,11 @@ import pyarrow as pa
 from ridgekit.backend.arrays import Array
 from ridgekit.backend.progress import report_progress
 from ridgekit.backend.threads import read_ahead
-from ridgekit.tables import readings
-from ridgekit.tables.cells import Cells, Numbers, parse
+from ridgekit.tables import markers, readings
+from ridgekit.tables.cells import MISSING, Cells, Numbers, Text, parse
+from ridgekit.tables.dates import Calendar
 from ridgekit.tables.options import ReadOptions
-from ridgekit.tables.sheet import RawBatch, Sheet, unchanged
+from ridgekit.tables.sheet import Needs, RawBatch, Sheet, unchanged
 
 # Parsed batches are kept for the next pass while they take less than this.
 KEPT_BYTES = 420 * 2**20
@@ -47,6 +48,13 @@ class Batch:
 
     def place(self, row: int) -> str:
         return self.template.format(self.numbers[row])
+
+    def take(self, chosen: Array) -> Batch:
+        """Copy a few rows, and nothing of the others."""
+        cells = {name: column.take(chosen) for name, column in self.cells.items()}
+        cells |= {name: c.compacted() for name, c in cells.items() if isinstance(c, Text)}
+        numbers = self.numbers[chosen]
+        return replace(self, cells=cells, numbers=numbers, used=np.ones(len(numbers), dtype=bool))
 
     def repeated(self, counts: Array) -> Batch:
         """Keep each row as often as `counts` says, which has an entry for all the table's rows."""
@@ -99,8 +107,21 @@ class Selection:
         return Batch(cells, start, raw.numbers[used], sheet.place, used[~blank], left_out, carried)
 
     def _parse(self, sheet: Sheet, raw: RawBatch, name: str) -> Cells:
-        column = raw.columns[sheet.header.place(name)]
-        return parse(column, name, self.options.missing, as_text=name in self.as_text)
+        options, place, as_text = self.options, sheet.header.place(name), name in self.as_text
+        cells = parse(raw.columns[place], name, options.missing, as_text=as_text)
+        if raw.typed and not (as_text or np.isnan(typed := raw.typed[place]).all()):
+            cells = parse(raw.columns[place], name, options.missing, as_text=True)
+            cells = _with_typed(cells, np.where(cells.filled, typed, np.nan))
+        if isinstance(cells, Text):
+            cells = replace(cells, calendar=Calendar(options.first_year, options.timezone))
+            if options.is_numeric(name):
+                cells = cells.without(markers.punctuation(cells))
+        return markers.without_marked(cells, options.missing, options.decimal)
+
+    def read(self, sheet: Sheet) -> Iterator[RawBatch]:
+        places = frozenset(map(sheet.header.place, (*self.as_text, *self.carried)))
+        # A column that is carried keeps its own words for a gap.
+        return sheet.read(Needs(places, ("",) if self.carried else MISSING + self.options.missing))
 
     @staticmethod
     def _blank(raw: RawBatch, cells: dict[str, Cells]) -> Array:
@@ -110,8 +131,15 @@ class Selection:
             if not (blank := blank & ~column.filled).any():
                 return blank
         for row in np.flatnonzero(blank):
-            blank[row] = not any((column[row].as_py() or "").strip() for column in raw.columns)
+            blank[row] = not any(
+                str(column[row]).strip() for column in raw.columns if column[row].is_valid
+            )
         return blank
+
+
+def _with_typed(text: Any, typed: Array) -> Cells:
+    is_all = np.array_equal(text.filled, ~np.isnan(typed))
+    return Numbers(typed, is_typed=True) if is_all else replace(text, typed=typed)
 
 
 @dataclass(eq=False)
@@ -122,6 +150,7 @@ class Table:
     selection: Selection
     is_in_files: bool = field(default=False, kw_only=True)
     _kept: list[Batch] | None = field(default=None, init=False)
+    _checksum: int | None = field(default=None, init=False)
 
     is_remote = False
 
@@ -129,32 +158,47 @@ class Table:
     def has_semicolons(self) -> bool:
         return any(sheet.separator == ";" for sheet in self.sheets)
 
+    @property
+    def text_bytes(self) -> int:
+        """The size of the files, if all are text and are read here. Else 0."""
+        sizes = [sheet.stamp.size for sheet in self.sheets if sheet.stamp and sheet.separator]
+        return sum(sizes) if len(sizes) == len(self.sheets) and not self.is_remote else 0
+
     def __iter__(self) -> Generator[Batch]:
         if self._kept is not None:
             yield from self._kept
             return
-        kept, size = [], 0
-        # A file is cut into cells on one thread, and the cells are parsed on another.
+        kept: list[Batch] | None = []
+        size = 0
+        # A file's cells are parsed on a thread of their own.
         ahead: Any = read_ahead if self.is_in_files else nullcontext
         with (
             unchanged(self.sheets),
             report_progress("Reading") as advance,
-            ahead(self._raw()) as raws,
+            closing(self._raw()) as raws,
             ahead(self._parsed(raws)) as batches,
         ):
             for batch, progress in batches:
                 size += sum(column.nbytes for column in batch.cells.values())
                 size += sum(column.nbytes for column in batch.carried.values())
-                kept.append(batch)
-                if size > KEPT_BYTES:
-                    kept.clear()
+                # Stop as soon as it is plain that the whole will be too large.
+                if kept is None or size > KEPT_BYTES * min(1.2 * progress + 0.01, 1):
+                    kept = None
+                else:
+                    kept.append(batch)
                 advance(progress)
                 yield batch
-        if size <= KEPT_BYTES:
-            self._kept = kept
+        self._kept = kept
 
-    def _raw(self) -> Iterator[tuple[int, RawBatch]]:
-        return ((index, raw) for index, sheet in enumerate(self.sheets) for raw in sheet.read())
+    def _raw(self) -> Generator[tuple[int, RawBatch]]:
+        checksum = 0
+        for index, sheet in enumerate(self.sheets):
+            for raw in self.selection.read(sheet):
+                checksum = hash((checksum, raw.checksum)) if raw.checksum else checksum
+                yield index, raw
+        if self._checksum not in (None, checksum):
+            raise ValueError("The data has changed since it was first read. Read it again.")
+        self._checksum = checksum
 
     def _parsed(self, raws: Iterator[tuple[int, RawBatch]]) -> Iterator[tuple[Batch, float]]:
         start = 0

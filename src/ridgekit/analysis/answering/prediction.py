@@ -1,8 +1,8 @@
 """Applying a fit to new rows, a batch at a time."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -45,8 +45,7 @@ class Predictor:
     def match(
         self, data: Any, reading: dict[str, Any], carried: Iterable[str] = ()
     ) -> matching.Matched:
-        options = ReadOptions.of(reading)
-        options = replace(options, missing=self.fit.missing + options.missing)
+        options = ReadOptions.of(reading).after(self.fit.missing, self.fit.reading)
         return matching.Matched.of(data, self.fit.encoder, options, carried)
 
     def collect(self, data: Any, reading: dict[str, Any], weights: Any = None) -> Array:
@@ -54,8 +53,18 @@ class Predictor:
         if weights is not None:
             weights = validation.as_real(weights, "weights").astype(np.float64)
             validation.refuse_any(~(weights > 0), "weights", "is not positive")
+        if isinstance(rows := self._prepared(data, reading), Encoded):
+            result, surprises = self._collected([rows], weights)
+        else:
+            scanned = rows.scan(lambda pairs: self._collected((one for _, one in pairs), weights))
+            result, surprises = scanned[0]
+        for note in matching.describe(surprises):
+            warn(note)
+        return result[:, 0] if len(self.fit.responses) == 1 else result
+
+    def _collected(self, batches: Iterable[Encoded], weights: Any) -> tuple[Array, Any]:
         results, start, surprises = [], 0, Counter[tuple[str, str | None]]()
-        for encoded in self._encoded(data, reading):
+        for encoded in batches:
             stop = start + encoded.X.shape[0]
             some = 1.0 if weights is None else weights[start:stop] if weights.ndim else weights
             if np.ndim(some) and np.shape(some) != (stop - start,):
@@ -65,12 +74,9 @@ class Predictor:
             start, surprises = stop, surprises + encoded.surprises
         if np.ndim(weights):
             validation.require_length(weights, "weights", start)
-        for note in matching.describe(surprises):
-            warn(note)
-        result = np.concatenate(results).astype(self.fit.dtype, copy=False)
-        return result[:, 0] if len(self.fit.responses) == 1 else result
+        return np.concatenate(results).astype(self.fit.dtype, copy=False), surprises
 
-    def _encoded(self, data: Any, reading: dict[str, Any]) -> Iterator[Encoded]:
+    def _prepared(self, data: Any, reading: dict[str, Any]) -> Encoded | matching.Matched:
         if hasattr(data, "iloc") and data.ndim == 1 and is_named(data.index):
             data = data.to_dict()  # One row of a pandas frame.
         if not is_table(data):
@@ -88,11 +94,10 @@ class Predictor:
             if validation.is_sparse(X) and encoder.derived:
                 raise ValueError("A model with a formula or curves needs a table, not sparse data.")
             if validation.is_sparse(X) or (encoder.is_plain and not np.isnan(X.sum())):
-                yield Encoded(X, {}, Counter())
-                return
-            data = dict(zip(names, X.T, strict=True))
-        matched = self.match(data, reading)
-        yield from map(matched.encode, matched.table)
+                return Encoded(X, {}, Counter())
+            numbers = [column.name for column in encoder.columns if not column.has_levels]
+            data, reading = dict(zip(names, X.T, strict=True)), {"numeric": numbers, **reading}
+        return self.match(data, reading)
 
     def values(self, encoded: Encoded, weights: Array = 1.0) -> Array:
         """Return each row's and target's prediction, then any limits, with shape (n, k, 1 or 3)."""

@@ -26,4 +26,5 @@ def from_version_1(model: dict[str, Any], arrays: dict[str, Array]) -> Saved:
     rows, designs = targets[0]["quality"]["rows"], [model["covariance"]]
     moved = {n if n in ("coef", "intercept") else f"0/{n}": array for n, array in arrays.items()}
     plain: dict[str, Any] = {"derived": [], "terms": None, "formula": None, "is_bounded": False}
+    plain["reading"] = {}
     return model | plain | {"targets": targets, "rows": rows, "designs": designs}, moved

@@ -5,6 +5,7 @@ import io
 import json
 import math
 import re
+import tempfile
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any, BinaryIO
@@ -21,6 +22,7 @@ from ridgekit.backend.arrays import Array
 from ridgekit.tables import matching
 
 # A spreadsheet would run a cell that begins so, unless it is only a number.
+_SPOOLED_BYTES = 2**26
 _FORMULA = re.compile(r"(?![-+][\d.,]+([eE][-+]?\d+)?\Z)([\t\r]|\s*[-=+@])")
 
 
@@ -89,7 +91,7 @@ def _finite(value: float) -> float | None:
 def write_predictions(
     predictor: Predictor, matched: matching.Matched, stream: BinaryIO
 ) -> list[str]:
-    """Write one row per input row, and return notes on the cells that the model had not met."""
+    """Write one row per input row, and return notes on the reading and on any surprises."""
     parts = ["prediction", "lower", "upper"][: 1 if predictor.level is None else 3]
     targets, carried = predictor.fit.targets, matched.table.selection.carried
     names = (
@@ -97,15 +99,27 @@ def write_predictions(
     )
     if clash := set(names) & set(carried):
         raise ValueError(f"Column {clash.pop()!r} cannot be kept: the output has one of that name.")
-    _write_rows(stream, [map(_cell, [*carried, *names])])
-    surprises = Counter[tuple[str, str | None]]()
-    for batch in matched.table:
-        encoded = matched.encode(batch)
-        surprises += encoded.surprises
-        values = predictor.values(encoded).reshape(len(batch), len(names)).T.tolist()
-        kept = (map(_cell, _as_text(column)) for column in batch.carried.values())
-        _write_rows(stream, zip(*kept, *(map(repr, some) for some in values), strict=True))
-    return matching.describe(surprises)
+
+    def write(batches: Iterable[tuple[Any, Any]]) -> list[str]:
+        draft.seek(0)
+        draft.truncate()
+        _write_rows(draft, [map(_cell, [*carried, *names])])
+        surprises = Counter[tuple[str, str | None]]()
+        for batch, encoded in batches:
+            surprises += encoded.surprises
+            values = predictor.values(encoded).reshape(len(batch), len(names)).T.tolist()
+            kept = (map(_cell, _as_text(column)) for column in batch.carried.values())
+            _write_rows(draft, zip(*kept, *(map(repr, some) for some in values), strict=True))
+        return matching.describe(surprises)
+
+    # A late cell may change how the early ones are read, so nothing is final before the end.
+    draft: Any
+    with tempfile.SpooledTemporaryFile(_SPOOLED_BYTES) as draft:
+        remarks, notes = matched.scan(write)
+        draft.seek(0)
+        while data := draft.read(2**20):
+            write_all(stream, data)
+    return notes + remarks
 
 
 def _write_rows(stream: BinaryIO, rows: Iterable[Iterable[str]]) -> None:

@@ -30,6 +30,7 @@ _SETTINGS = (
     "unpenalized",
     "standardize",
     "missing",
+    "reading",
     "array_width",
     "dtype",
     "formula",
