@@ -150,6 +150,41 @@ def test_the_correlation_scorer_matches_refitting(shape, cv, options):
     assert_allclose(model.fit(X, Y, w).best_score_, np.max(scores, axis=0), atol=1e-7)
 
 
+def best_correlations(X, Y, alphas, cv, fit_intercept):
+    """Refit each fold, and leave out the intercept, whose rounding would hide the rest."""
+    scores = np.zeros((len(alphas), Y.shape[1]))
+    for train, test in KFold(cv).split(X):
+        for i, alpha in enumerate(alphas):
+            coef = rk.Ridge(alpha, fit_intercept=fit_intercept).fit(X[train], Y[train]).coef_
+            scores[i] += [
+                pearson(y, X[test] @ b, None) for y, b in zip(Y[test].T, coef, strict=True)
+            ]
+    return scores.max(axis=0) / cv
+
+
+@pytest.mark.filterwarnings("ignore:The best alpha lies outside")
+@pytest.mark.parametrize(("shape", "cv"), [((300, 5), 3), ((60, 20), 15), ((40, 90), 10)])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("offset", [1, 1e6])
+def test_noise_is_not_correlated_by_its_mean_or_by_rounding(shape, cv, fit_intercept, offset):
+    rng, alphas = np.random.default_rng(0), np.logspace(1, 21, 11)
+    X, Y = rng.normal(1, 1, shape), rng.normal(offset, 1, (shape[0], 20))
+    model = rk.RidgeCV(alphas, cv=cv, scoring="correlation", alpha_per_target=True)
+    model.set_params(fit_intercept=fit_intercept).fit(X, Y)
+    assert_allclose(
+        model.best_score_, best_correlations(X, Y, alphas, cv, fit_intercept), atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("cv", [3, 10])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_decisions_that_are_only_rounding_have_no_ranks(cv, fit_intercept):
+    X, y = problem(0, 90, 200)[0], np.arange(90) % 3 > 0
+    for alpha in (1e18, 1e19, 1e20, np.inf):
+        model = rk.RidgeClassifierCV([alpha], scoring="roc_auc", cv=cv, fit_intercept=fit_intercept)
+        assert model.fit(X, y).best_score_ == 0.5
+
+
 def test_a_constant_target_has_no_correlation():
     X, Y = problem(2, 60, 5, 2)
     model = rk.RidgeCV(cv=3, scoring="correlation", alpha_per_target=True).fit(X, Y * [1, 0] + 0.1)

@@ -18,7 +18,7 @@ from ridgekit.exceptions import warn
 from ridgekit.selection.losses import FoldLoss, mean_error, uncorrelated, unexplained
 from ridgekit.selection.objectives import pooled
 from ridgekit.selection.search import Score
-from ridgekit.solvers.held_out.fold import correlations
+from ridgekit.solvers.held_out.fold import correlations, predictions
 from ridgekit.solvers.held_out.folds import Folds
 from ridgekit.solvers.held_out.leave_one_out import LeaveOneOut
 
@@ -44,7 +44,7 @@ def _r_squared(residuals: Array, y: Array, mean: Callable[[Array], Array]) -> Ar
 # take longer to check one penalty's input. None leaves a special case to them.
 FROM_RESIDUALS: dict[str, Callable[[Array, Array, Callable[[Array], Array]], Array | None]] = {
     "r2": _r_squared,
-    "correlation": lambda e, y, mean: correlations(y[:, None, :] - e, y, mean),
+    "correlation": lambda e, y, mean: correlations(predictions(y - y[0], e), y, mean),
     "neg_mean_absolute_error": lambda e, _, mean: -mean(np.abs(e)),
     "neg_mean_squared_error": lambda e, _, mean: -mean(e * e),
     "neg_root_mean_squared_error": lambda e, _, mean: -np.sqrt(mean(e * e)),
@@ -61,8 +61,8 @@ def correlation_score(y_true: Any, y_pred: Any, sample_weight: Any = None) -> fl
 class _Predictions(RegressorMixin, BaseEstimator):
     """Stands for a model, and is given its predictions in place of X."""
 
-    def predict(self, predictions: Array) -> Array:
-        return predictions
+    def predict(self, fitted: Array) -> Array:
+        return fitted
 
 
 class _Decisions(ClassifierMixin, BaseEstimator):
@@ -149,16 +149,15 @@ class Scoring:
 
     def _of_residuals(self, rows: Rows, positions: Array, residuals: Array) -> Array:
         """Score held-out residuals (n, m, k) of these rows."""
-        y, numbers = host(rows.y(positions)), rows.numbers(positions)
+        y, numbers = host(rows.y(positions)).astype(np.float64), rows.numbers(positions)
         weights = self.params.get("sample_weight") if self.name else None
         shares = np.ones(len(y)) if weights is None else weights[numbers]
         mean = partial(np.tensordot, shares / shares.sum(), axes=1)
         metric = None if self.labeller else FROM_RESIDUALS.get(self.name or "")
         if metric and (scores := metric(residuals, y, mean)) is not None:
             return -pooled(scores, self.per_target)
-        fitted = y[:, None, :] - residuals
         if self.labeller and self.name == "accuracy":
-            right = self.labeller.is_right(fitted, y[:, None, :])
+            right = self.labeller.is_right(y[:, None, :] - residuals, y[:, None, :])
             return -np.average(right, axis=0, weights=None if weights is None else shares)[:, None]
         classifier = _Shares if self.ranks_only else _Decisions
         model = _Predictions() if self.labeller is None else classifier(self.labeller)
@@ -169,7 +168,7 @@ class Scoring:
                 return [self._call(model, column, numbers, j) for j, column in enumerate(one.T)]
             return [self._call(model, one[:, 0] if flat else one, numbers, None)]
 
-        return np.array(list(map(score, fitted.swapaxes(0, 1))))
+        return np.array(list(map(score, predictions(y, residuals).swapaxes(0, 1))))
 
     def of_leave_one_out(self, held_out: LeaveOneOut) -> Score:
         rows, every = held_out.rows, np.arange(held_out.rows.n)

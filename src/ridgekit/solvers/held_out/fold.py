@@ -26,6 +26,12 @@ _BLOCK_ELEMENTS = 2**22
 _CLOSE = 1e-5
 # Past this relative error in the partial fractions, the residuals themselves are summed.
 _TOLERANCE = 1e-10
+# Values whose range is under this share of the numbers that they came from are constant.
+_ROUNDING = 1e-11
+# Under this share of the whole, a sum of squares about the mean has lost too many digits.
+_LEAST_SPREAD = 1e-6
+# Past this many times the largest eigenvalue, alpha changes only the predictions' scale.
+_ONLY_SCALES = 1e7
 
 
 class Moments(NamedTuple):
@@ -45,10 +51,27 @@ def correlations(fitted: Array, y: Array, mean: Callable[[Array], Array]) -> Arr
     return _ratio(mean(fitted * y), mean(fitted * fitted) * mean(y * y))
 
 
+def predictions(y: Array, residuals: Array) -> Array:
+    """Return (n, k) targets less their (n, m, k) residuals.
+
+    The rounding of that difference follows y. Where nothing else is left, a score that ignores
+    scale would take it for skill, so those predictions are made constant.
+    """
+    fitted, size = y[:, None, :] - residuals, np.abs(y).max(axis=0) + np.abs(residuals[0])
+    is_level = np.ptp(fitted, axis=0) <= _ROUNDING * size
+    return np.where(is_level, fitted[0], fitted) if is_level.any() else fitted
+
+
+def short_of_rounding(alphas: Array, spectrum: Spectrum) -> Array:
+    """Return penalties with the same correlations, at which residuals still show predictions."""
+    most = _ONLY_SCALES * float(np.abs(host(spectrum.d)).max(initial=0.0)) ** 2 or np.inf
+    return np.where(alphas < np.inf, np.minimum(alphas, most), alphas)
+
+
 def correlations_of(rows: Rows, positions: Any, residuals: Array) -> Array:
     y, weights = host(rows.y(positions)).astype(np.float64), host(rows.row_weights(positions))
     mean = partial(np.tensordot, weights / weights.sum(), axes=1)
-    return correlations(y[:, None, :] - residuals, y, mean)
+    return correlations(predictions(y - y[0], residuals), y, mean)
 
 
 def _ratio(products: Array, squares: Array) -> Array:
@@ -133,22 +156,33 @@ class Fold:
     def correlations(self, alphas: Array) -> Array:
         """Return the correlation of the predictions with the targets, with shape (m, k)."""
         spectrum = self.spectrum
-        if not (spectrum.is_estimate or spectrum.reduction):
-            curve, products, yy = self._about_means
-            if (squares := curve(alphas, is_balanced=True)) is not None:
-                return _ratio(host(spectrum.gain(alphas).T @ products), squares * yy)
+        if not (spectrum.is_estimate or spectrum.reduction) and self._about_means:
+            (curve, products, sums, yy), gain = self._about_means, spectrum.gain(alphas).T
+            squares = curve(alphas, is_balanced=True)
+            if squares is not None and (squares >= _LEAST_SPREAD * host(gain @ sums) ** 2).all():
+                return _ratio(host(gain @ products), squares * yy)
+        alphas = short_of_rounding(alphas, spectrum)
         size = max(_BLOCK_ELEMENTS // (max(self.test.p, self.test.n) * self.test.k), 1)
         each = (self.residuals(alphas[part]) for part in blocks(range(len(alphas)), size))
         return np.vstack([correlations_of(self.test, slice(None), some) for some in each])
 
     @cached_property
-    def _about_means(self) -> tuple[ErrorCurve, Array, Array]:
-        """The predictions' squares, each direction's product with y, and y's squares."""
-        (pp, py, yy, p, y), weight = self._moments(), float(host(self.test.row_weights()).sum())
+    def _about_means(self) -> tuple[ErrorCurve, Array, Array, Array] | None:
+        """The predictions' squares, each direction's product with y and with 1, and y's squares.
+
+        There are none if a target is too far from the training centre to keep its spread.
+        """
+        # With no intercept, cross-products are about zero and do not hold the rows' sums.
+        pp, py, yy, p, y = self._moments(by_rows=not self.test.fit_intercept)
+        weight = float(host(self.test.row_weights()).sum())
+        squares, z = host(yy - y * y / weight), self.spectrum.z
+        if (lost := squares < _LEAST_SPREAD * host(yy)).any():
+            Y = host(self.test.y())[:, lost]
+            if (np.ptp(Y, axis=0) > _ROUNDING * np.abs(Y[0])).any():
+                return None
         curve = ErrorCurve.of(self.spectrum, Moments(pp - p[:, None] * p / weight, 0.0, 0.0, p, y))
-        squares = host(yy - y * y / weight)
-        squares = np.where(squares > _TOLERANCE * host(yy), squares, 0.0)
-        return curve, (py - p[:, None] * y / weight) * self.spectrum.z, squares
+        products, sums = (py - p[:, None] * y / weight) * z, p[:, None] * z / weight**0.5
+        return curve, products, sums, np.where(lost, 0.0, squares)
 
     def residuals(self, alphas: Array) -> Array:
         """Return the held-out residuals, with shape (n, m, k)."""
@@ -172,10 +206,10 @@ class Fold:
         with blas_for(self.spectrum.rank if self.test.k < 256 else 0):
             return ErrorCurve.of(self.spectrum, self._moments())
 
-    def _moments(self) -> Moments:
+    def _moments(self, by_rows: bool = False) -> Moments:
         spectrum, basis = self.spectrum, self.spectrum.expand(self.spectrum.V)
         # Cross-products serve only where they served for the training rows too.
-        if self.test.products and spectrum.noise and not spectrum.reduction:
+        if self.test.products and spectrum.noise and not (spectrum.reduction or by_rows):
             return self._from_products(basis, self.test.products)
         return self._from_rows(basis)
 

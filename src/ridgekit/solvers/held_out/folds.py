@@ -19,7 +19,7 @@ from ridgekit.model.problem import Problem
 from ridgekit.model.spectrum import Accuracy, Spectrum
 from ridgekit.solvers.base import Solver, Wanted
 from ridgekit.solvers.chooser import AutoSolver
-from ridgekit.solvers.held_out.fold import Fold, correlations_of
+from ridgekit.solvers.held_out.fold import Fold, correlations_of, short_of_rounding
 from ridgekit.solvers.held_out.leave_one_out import LeaveOneOut
 from ridgekit.solvers.held_out.whitening import held_out_errors
 from ridgekit.solvers.routes.iterative import Iterative
@@ -88,11 +88,9 @@ class Folds(ABC):
         each = zip(self.tests, self.residuals(alphas), strict=True)
         return (np.tensordot(weights[test], e * e, 1) for test, e in each)
 
+    @abstractmethod
     def correlations(self, alphas: Array) -> Iterator[Array]:
         """Yield the correlation of each fold's predictions with its targets, with shape (m, k)."""
-        return map(
-            partial(correlations_of, self.rows), self.tests, self.residuals(alphas), strict=True
-        )
 
     def tighten(self, alpha: float) -> bool:
         """Ask for accuracy down to `alpha`. Return whether earlier errors fell short of it."""
@@ -113,6 +111,10 @@ class Downdates(Folds):
 
     def spectra(self) -> Iterable[Spectrum]:
         return [self.solver.spectrum()]
+
+    def correlations(self, alphas: Array) -> Iterator[Array]:
+        residuals = self.residuals(short_of_rounding(alphas, self.solver.spectrum()))
+        return map(partial(correlations_of, self.rows), self.tests, residuals, strict=True)
 
     def residuals(self, alphas: Array) -> Iterator[Array]:
         rows, spectrum = self.rows, self.solver.spectrum()
