@@ -122,6 +122,29 @@ def test_coefficients_set_by_hand_are_used():
     assert_array_equal(model.predict(X), np.where(X[:, 0] > 0, "yes", "no"))
 
 
+def test_classes_and_a_row_of_coefficients_set_by_hand_are_used():
+    X = problem(0, 10, 2)[0]
+    X -= X.mean(axis=0)
+    for model in (rk.RidgeClassifier(), rk.RidgeClassifier().fit(X, X[:, 1] > 0)):
+        model.coef_, model.intercept_ = np.array([[1.0, 0]]), np.zeros(1)
+        model.classes_ = np.array(["low", "high"])
+        assert_allclose(model.decision_function(X), X[:, 0], strict=True)
+        for one in (model, model.to_sklearn()):
+            assert_array_equal(one.predict(X), np.where(X[:, 0] > 0, "high", "low"))
+
+
+@pytest.mark.parametrize("class_weight", [None, {0: 2}])
+def test_a_batch_of_labels_may_have_no_weight_but_not_another_form(class_weight):
+    X, model = problem(0, 3, 2)[0], rk.RidgeClassifier(class_weight=class_weight)
+    want = model.partial_fit(X, [0, 1, 2], classes=[0, 1, 2]).coef_
+    assert_allclose(model.partial_fit(X, [1, 1, 0], sample_weight=np.zeros(3)).coef_, want)
+    with pytest.raises(ValueError, match="in every batch"):
+        model.partial_fit(X, np.eye(3))
+    for y in ([0, 1, 2], np.eye(3)):
+        with pytest.raises(ValueError, match="zero in every row"):
+            model.fit(X, y, np.zeros(3))
+
+
 def pearson(y, fitted, w):
     covariance = np.cov(y, fitted, aweights=w)
     return covariance[0, 1] / np.sqrt(covariance[0, 0] * covariance[1, 1])

@@ -45,7 +45,8 @@ class Labeller:
                 f"Unknown label type: {kind}. y must hold class labels, or a 0/1 column for each."
             )
         y = y if y.ndim == 1 else column_or_1d(y, warn=True)
-        weights = validation.as_weights(weights, len(y))
+        # Where the classes are given, this is one batch, whose weights may all be zero.
+        weights = validation.as_weights(weights, len(y), start=None if classes is None else 0)
         used = y if weights is None else y[weights > 0]
         if classes is not None and (new := ~np.isin(used, classes)).any():
             raise ValueError(
@@ -60,8 +61,9 @@ class Labeller:
     def decode(self, decisions: Array) -> Array:
         if self.is_multilabel:
             return (decisions > 0).astype(int)
-        codes = (decisions > 0).astype(np.intp) if decisions.ndim == 1 else decisions.argmax(axis=1)
-        return self.classes[codes]
+        if decisions.ndim == 2 and decisions.shape[1] > 1:
+            return self.classes[decisions.argmax(axis=1)]
+        return self.classes[(decisions.ravel() > 0).astype(np.intp)]
 
     def is_right(self, decisions: Array, columns: Array) -> Array:
         """Compare decisions with the true columns along their last axis."""
@@ -86,8 +88,8 @@ class _Classifier(ClassifierMixin, LinearModel):
         by_class = self.class_weight
         if not (by_class is None or isinstance(by_class, dict | list)):
             validation.require_choice(by_class, "class_weight", (None, "balanced"))
-        weights = validation.as_weights(sample_weight, len(labels))
-        if by_class:
+        weights = validation.as_weights(sample_weight, len(labels), start=0)
+        if by_class and (weights is None or weights.any()):
             weights = np.ones(len(labels)) if weights is None else weights.copy()
             used = labels[weights > 0]
             if isinstance(by_class, dict) and labels.ndim == 1:
@@ -104,12 +106,14 @@ class _Classifier(ClassifierMixin, LinearModel):
 
     @property
     def _decoder(self) -> Labeller:
-        """A model whose `coef_` and `classes_` were set by hand has no labeller."""
-        return vars(self).get("_labeller") or Labeller(np.asarray(self.classes_), False)
+        """`classes_` may have been set by hand, after a fit or in place of one."""
+        is_multilabel = "_labeller" in vars(self) and self._labeller.is_multilabel
+        return Labeller(np.asarray(self.classes_), is_multilabel)
 
     def decision_function(self, X: Any) -> Array:
         """Return a score for each class, or for two classes that of the second, with shape (n,)."""
-        return self._decision(X)
+        decisions = self._decision(X)
+        return decisions[:, 0] if decisions.shape[1:] == (1,) else decisions
 
     def predict(self, X: Any) -> Array:
         """Return each row's class, or its 0/1 labels."""
@@ -184,9 +188,12 @@ class RidgeClassifier(_Classifier, Streaming):
                 if "_stream" in vars(self) or (classes is None and hasattr(self, "classes_"))
                 else None
             )
-            self._labeller, labels, columns = Labeller.fit(
+            labeller, labels, columns = Labeller.fit(
                 y, sample_weight, known if classes is None else classes
             )
+            if "_stream" in vars(self) and labeller.is_multilabel != self._labeller.is_multilabel:
+                raise ValueError("y must hold class labels in every batch, or 0/1 columns in all.")
+            self._labeller = labeller
             if known is None and classes is None and not self._labeller.is_multilabel:
                 raise ValueError("classes must be passed on the first call to partial_fit.")
             if known is not None and not np.array_equal(known, self._labeller.classes):

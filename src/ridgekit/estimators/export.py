@@ -25,7 +25,7 @@ def as_linear(model: Any, classes: Array | None = None, is_multilabel: bool = Fa
         labels = np.eye(len(classes), dtype=int) if is_multilabel else classes
         # scikit-learn's classifier decodes decisions with this, and has no public way to set it.
         result._label_binarizer = LabelBinarizer(neg_label=-1).fit(labels)
-        result.classes_ = result._label_binarizer.classes_
+        result.classes_ = np.array(classes)
     return with_inputs(result, model)
 
 
