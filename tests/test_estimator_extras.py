@@ -83,6 +83,15 @@ def test_an_exported_regressor_predicts_the_same(model, k):
     assert_allclose(theirs.predict(X + 1), model.predict(X + 1), rtol=1e-6, strict=True)
 
 
+@pytest.mark.parametrize("kernel", ["chi2", "rbf", lambda a, b, gamma: (a @ b + gamma) ** 2])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_an_exported_kernel_has_the_parameters_of_the_fit(kernel, fit_intercept):
+    X, y = problem(0, 20, 3)
+    model = rk.KernelRidge(kernel=kernel, kernel_params={"gamma": 5}, fit_intercept=fit_intercept)
+    model.fit(X := np.abs(X), y)
+    assert_allclose(model.to_sklearn().predict(X), model.predict(X), rtol=1e-6)
+
+
 @pytest.mark.parametrize("kind", ["binary", "multiclass", "multilabel"])
 def test_a_classifier_is_exported_and_fitted_in_batches(kind):
     X, Y = problem(0, 60, 4, 3)

@@ -38,8 +38,13 @@ def as_kernel(model: Any, dual: Array, gamma: float | None) -> Any:
     """scikit-learn's `KernelRidge` has no intercept, so one with it becomes a pipeline."""
     from sklearn import kernel_approximation, kernel_ridge, pipeline
 
-    options = {"kernel": model.kernel, "kernel_params": model.kernel_params}
-    if not (callable(model.kernel) or model.kernel == "precomputed"):
+    options = {"kernel": model.kernel}
+    if callable(model.kernel):
+        # `Nystroem` would apply these to a named kernel too, which the fit did not.
+        options["kernel_params"] = model.kernel_params
+    elif model.kernel != "precomputed":
+        # scikit-learn's `KernelRidge` has no default gamma for this kernel.
+        gamma = 1.0 if gamma is None and model.kernel == "chi2" else gamma
         options |= {"gamma": gamma, "degree": model.degree, "coef0": model.coef0}
     rows, alpha = host(model.X_fit_).astype(np.float64), getattr(model, "alpha_", None)
     if not model.fit_intercept:
