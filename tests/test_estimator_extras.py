@@ -258,6 +258,19 @@ def test_precomputed_kernels_are_their_bands(options):
         assert_allclose(model.best_score_, rk.BandedRidgeCV(bands).fit(X[:40], Y[:40]).best_score_)
 
 
+def test_a_smooth_kernel_does_not_crowd_out_the_other_candidates():
+    rng = np.random.default_rng(0)
+    A, z = rng.standard_normal((100, 5)), rng.standard_normal((100, 1))
+    y = A.sum(axis=1) + 2 * np.sin(2 * z[:, 0]) + 0.1 * rng.standard_normal(100)
+    kernels = np.array([A @ A.T, rbf_kernel(z)]) * np.array([1e-7, 1])[:, None, None]
+    model = rk.BandedRidgeCV("precomputed", cv=3, n_iter=4).fit(kernels, y)
+    assert model.best_score_ > 0.95
+    # The second candidate gives the kernels equal traces about their means.
+    traces = [np.trace(K) - K.sum() / len(K) for K in kernels]
+    assert model.alphas_[0] / model.alphas_[1] == pytest.approx(traces[0] / traces[1])
+    assert_allclose(model.to_sklearn().predict(np.hstack(kernels)), model.predict(kernels))
+
+
 def test_precomputed_kernels_may_be_singular_but_not_indefinite():
     X, y = problem(5, 200, 1)
     kernels = np.array([rbf_kernel(X, X[:150], 0.5), np.zeros((200, 150))])

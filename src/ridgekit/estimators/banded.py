@@ -100,7 +100,9 @@ class BandedRidgeCV(MultiOutputMixin, Regressor, RegressorMixin, Tuned, LinearRe
             self.bands_, self._band_of = self._labels(data.p, factors)
             tuning = self._tuning(problem, X, y, sample_weight, params)
             rng = partial(check_random_state, self.random_state)
-            alphas, losses, solution = tune_bands(problem, self._band_of, tuning, self.n_iter, rng)
+            alphas, losses, solution = tune_bands(
+                problem, self._band_of, tuning, self.n_iter, rng, has_units=not factors
+            )
             scores = as_score(losses, tuning)
             self.alphas_: Array = alphas if data.k > 1 else alphas[0]
             self.best_score_: Array = scores if data.k > 1 else float(scores[0])

@@ -35,8 +35,13 @@ class BandFit(NamedTuple):
     solution: Solution
 
 
-def tune_bands(problem: Problem, bands: Array, tuning: Tuning, count: int, rng: Any) -> BandFit:
-    """Give each target REML's penalties, or the best of `count` candidates drawn by `rng()`."""
+def tune_bands(
+    problem: Problem, bands: Array, tuning: Tuning, count: int, rng: Any, has_units: bool = True
+) -> BandFit:
+    """Give each target REML's penalties, or the best of `count` candidates drawn by `rng()`.
+
+    Unless `has_units`, the columns only factorise kernels, and their own sizes mean nothing.
+    """
     data, fits, factors = problem.data, [], None
     is_exact = (
         tuning.criterion == "reml" and tuning.alphas is None and data.k <= _MOST_EXACT_TARGETS
@@ -50,7 +55,7 @@ def tune_bands(problem: Problem, bands: Array, tuning: Tuning, count: int, rng: 
         if is_exact and banded.can_decompose:
             fit = _by_reml(banded, judge)
         else:
-            factors = _candidates(judge, count, rng()) if factors is None else factors
+            factors = _candidates(judge, count, rng(), has_units) if factors is None else factors
             fit = _by_candidates(banded, judge, factors, tuning)
         fits.append(fit[:2])
         return fit.solution
@@ -73,19 +78,19 @@ def _by_reml(banded: Banded, judge: Banded) -> BandFit:
     return BandFit(alphas, losses, solution._replace(coef=coef))
 
 
-def _candidates(banded: Banded, count: int, rng: np.random.RandomState) -> Array:
+def _candidates(banded: Banded, count: int, rng: np.random.RandomState, has_units: bool) -> Array:
     """Return relative penalties, (count, bands): equal ones, each band alone, then random ones.
 
     What is drawn is each band's share of the signal, so that its units and size do not matter.
     The signal may lie in a band's few large columns or in its bulk, so the draws allow for both.
     """
-    bands = banded.count
+    bands, bulks = banded.count, banded.bulks if has_units else banded.traces
     drawn = [rng.dirichlet(np.full(bands, (1.0, 0.3)[i % 2])) for i in range(count)]
-    shares = np.vstack([banded.bulks, np.ones(bands), np.eye(bands), *drawn])
+    shares = np.vstack([bulks, np.ones(bands), np.eye(bands), *drawn])
     shares = shares[: count if bands > 1 else 1]
     shares[1:] = np.maximum(shares[1:] / shares[1:].max(axis=1, keepdims=True), _LEAST_SHARE)
     order = np.arange(len(shares))[:, None] - (bands + 2)
-    factors = np.where((order >= 0) & (order % 4 >= 2), banded.traces, banded.bulks) / shares
+    factors = np.where((order >= 0) & (order % 4 >= 2), banded.traces, bulks) / shares
     return factors / factors.min(axis=1, keepdims=True)
 
 
