@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,13 @@ import json, sys, numpy, pandas
 from sklearn.linear_model import RidgeCV
 frame = pandas.read_csv(sys.argv[1])
 model = RidgeCV(numpy.logspace(-1, 6, 50)).fit(frame.drop(columns="y"), frame.y)
+print(json.dumps({"coef": dict(enumerate(model.coef_.tolist()))}))
+"""
+_POLARS_SCRIPT = """
+import json, sys, polars
+from sklearn.linear_model import Ridge
+frame = polars.read_csv(sys.argv[1])
+model = Ridge().fit(frame.drop("y").to_numpy(), frame["y"].to_numpy())
 print(json.dumps({"coef": dict(enumerate(model.coef_.tolist()))}))
 """
 
@@ -45,9 +53,9 @@ def sparse_leave_one_out() -> Race:
     )
 
 
-def whole_process() -> Race:
+def whole_process(rows: int, peer: str, script: str, target: float) -> Race:
     folder = tempfile.TemporaryDirectory()
-    write_csv(Path(folder.name, "data.csv"), 1_000_000, 50)
+    write_csv(Path(folder.name, "data.csv"), rows, 50)
 
     def coef(*command: str) -> list[float]:
         output = subprocess.run(
@@ -57,8 +65,8 @@ def whole_process() -> Race:
 
     return Race(
         lambda: coef("-m", "ridgekit", "fit", "data.csv", "--target", "y", "--json"),
-        {"pandas, RidgeCV": lambda: coef("-c", _PEER_SCRIPT, "data.csv")},
-        2.5,
+        {peer: lambda: coef("-c", script, "data.csv")},
+        target,
         0,
         # The two choose slightly different penalties, on different scales.
         tolerance=1e-3,
@@ -68,5 +76,6 @@ def whole_process() -> Race:
 RACES = {
     "sparse one-alpha 500000x50000": sparse_one_alpha,
     "sparse leave-one-out 100000x1000": sparse_leave_one_out,
-    "whole-process 1000000x50": whole_process,
+    "whole-process 1000000x50": partial(whole_process, 10**6, "pandas, RidgeCV", _PEER_SCRIPT, 2.5),
+    "long file 3400000x50": partial(whole_process, 3_400_000, "polars, Ridge", _POLARS_SCRIPT, 1.5),
 }

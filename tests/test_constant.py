@@ -140,3 +140,10 @@ def test_batches_with_a_constant_column_and_no_negative_coefficient():
     model = rk.Ridge(positive=True, standardize=True)
     got = clone(model).partial_fit(rounded[:30], y[:30]).partial_fit(rounded[30:], y[30:])
     assert_allclose(got.coef_, model.fit(exact, y).coef_, atol=1e-9)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_filling_the_gaps_of_a_constant_column_leaves_it_constant(weighted):
+    X, y = problem(0, 9000, 2)
+    X[:, 0] = np.where(np.arange(9000) % 3, 0.3, np.nan)
+    assert rk.fit(X, y, weights=np.linspace(1, 2, 9000) if weighted else None).coef[0] == 0

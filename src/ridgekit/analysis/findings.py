@@ -30,6 +30,8 @@ from ridgekit.terms.blocks import Factor
 from ridgekit.terms.layout import Layout
 
 _INFLUENTIAL_ROWS = 3
+# A shorter stream is quick to read again.
+_LONG_ROWS = 2**20
 
 
 class Overview(NamedTuple):
@@ -99,6 +101,16 @@ class Target:
     def deletion(self, purpose: str) -> Deletion:
         part, posterior = self.fitted
         return replace(self.evidence, solver=part.solver).deletion(posterior, purpose)
+
+    def sampled_overview(self) -> Overview | None:
+        """Spare a long stream a further pass, if its sample shows that no rows stand out."""
+        part, posterior = self.fitted
+        data, total = part.solver.data, self.response.quality.total_ss
+        if data.n < _LONG_ROWS or part.groups or self.response.target.functions:
+            return None
+        if (press := part.sample.press(posterior.spectrum, posterior.alpha, data.n)) is None:
+            return None
+        return Overview(1 - press / total, (press / posterior.spectrum.centre.weight) ** 0.5, None)
 
     def overview(self) -> Overview:
         (part, posterior), target, top = self.fitted, self.response.target, None
@@ -228,6 +240,12 @@ class Findings:
             if (places := places if only is None else places[places == only]).size:
                 targets.update(zip(places, training.targets(self.responses, places), strict=True))
         return [targets[j] for j in sorted(targets)]
+
+    def overview(self, j: int, is_full: bool) -> tuple[Overview, bool]:
+        """Return target j's overview, and whether it is from a sample."""
+        may_sample = self.inputs and not (is_full or self.inputs.data.in_memory)
+        sampled = self.trained("This", j)[0].sampled_overview() if may_sample else None
+        return (sampled, True) if sampled else (self.overviews[j], False)
 
     @cached_property
     def overviews(self) -> list[Overview]:

@@ -184,6 +184,9 @@ def _with_shared_scale(data: Data, penalty: Penalty, encoder: Encoder, sample: S
     trials = [sample.rows.take(sample.positions[:_FIRST_ROWS])]
     trials += [sample.rows.take(sample.positions)] * (len(sample.positions) < data.n)
     for rows in (*trials, data):
+        if (products := rows.products) and np.isin(columns, products.known.indicators).all():
+            variances = products.squares[columns] / products.centre.weight
+            break
         moments = partial(_moments, columns, fills[columns])
         others, sums, squares, weight = rows.map_reduce(moments, operator.add)
         variances = (squares / weight - (sums / weight) ** 2)[others == 0]

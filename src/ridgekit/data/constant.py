@@ -105,6 +105,8 @@ def levelled(rows: Rows, extent: Array | None) -> Rows:
 
 def refuse_underflow(data: Data, columns: Array) -> None:
     """Refuse to take for constant those `columns` whose squares merely underflowed."""
+    if data.products and np.isin(columns, data.products.known.constants).all():
+        return
     extent = data.map_reduce(lambda part: _measured(part, columns, range(part.n)), joined)
     assert extent is not None
     varies = ~is_level(extent) if data.fit_intercept else extent[:2].any(axis=0)

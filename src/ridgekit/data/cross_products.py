@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,20 @@ from ridgekit.numerics.tolerances import LARGEST, SMALLEST
 MOST_CANCELLATION = 64.0
 # A sparse product is made dense once for each block, so that must cover many entries.
 _SPARSE_ENTRIES = 2**20
+
+
+class Known(NamedTuple):
+    """What a reader saw of the columns, and the products cannot show without another pass.
+
+    Attributes:
+        categories: Sets of two or more columns that add up to 1 in every row.
+        indicators: Columns of 0 and 1, but for their gaps.
+        constants: Columns that vary by rounding at most.
+    """
+
+    categories: tuple[slice, ...] = ()
+    indicators: tuple[int, ...] = ()
+    constants: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -39,6 +53,7 @@ class CrossProducts:
     yy: Array
     cancellation: float = 1.0
     extent: Array | None = None
+    known: Known = Known()  # noqa: RUF009
 
     @property
     def squares(self) -> Array:

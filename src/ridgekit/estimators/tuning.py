@@ -15,7 +15,7 @@ from ridgekit.exceptions import Undefined
 from ridgekit.model.problem import Problem
 from ridgekit.model.solution import Solution
 from ridgekit.selection import search
-from ridgekit.selection.losses import unexplained
+from ridgekit.selection.losses import uncorrelated, unexplained
 from ridgekit.selection.search import Minimum
 from ridgekit.selection.tuning import Tuning, tuned_fit
 from ridgekit.solvers.chooser import AutoSolver
@@ -124,8 +124,8 @@ class Tuned(Routing):
 
 
 def as_score(loss: Array, tuning: Tuning) -> Array:
-    is_r2 = tuning.splits and not tuning.scorer and tuning.loss is unexplained
-    return 1 - loss if is_r2 else -loss
+    is_share = tuning.splits and not tuning.scorer and tuning.loss in (unexplained, uncorrelated)
+    return 1 - loss if is_share else -loss
 
 
 def _held_out(solver: AutoSolver, alphas: Array, splits: Splits | None, predictions: bool) -> Array:

@@ -21,6 +21,8 @@ _STRONG, _STANDARD_ERRORS = 0.4, 3.5
 _SORTED, _STRETCH = 0.7, 8
 # The least standard error allowed for: taking out the target leaves a little, even in large data.
 _LEFT_OVER = 0.05
+# Under this, leaving a row out changes its error too little for a sample to misjudge the sum.
+_SLIGHT_LEVERAGE = 0.01
 # Beside the target, smaller residuals are rounding errors.
 _ROUNDING = 1e-13
 
@@ -50,6 +52,24 @@ class Sample:
 
     def whitened(self, spectrum: Spectrum) -> Whitened:
         return Whitened.of(Whitening(spectrum), self.rows, self.positions)
+
+    def press(self, spectrum: Spectrum, alpha: float, n: int) -> float | None:
+        """Estimate one target's sum of squared leave-one-out errors over all n rows.
+
+        The sums of all squared residuals and of all leverages are known. If the sample does not
+        have its share of both, some rows stand out, and None asks for a pass to find them.
+        """
+        rows, alphas = self.whitened(spectrum), np.array([alpha])
+        squares, complement = rows.residuals(alpha) ** 2, rows.complement(alpha)
+        rss = float(spectrum.rss_at(alphas)[0, 0])
+        totals = (squares, rss), (1 - complement, float(spectrum.df(alphas)[0]) + spectrum.free)
+        if not (rss > 0 and np.all((complement > 1 - _SLIGHT_LEVERAGE) & (complement <= 1))):
+            return None
+        for values, total in totals:
+            chance = min(_STANDARD_ERRORS * values.std() / len(values) ** 0.5, 0.1 * total / n)
+            if abs(values.mean() - total / n) > chance + _ROUNDING * total / n:
+                return None
+        return rss * float((squares / complement**2).sum() / squares.sum())
 
     def autocorrelation(self, spectrum: Spectrum, alphas: Array) -> Array:
         """Return the lag-one autocorrelation of each target's weighted residuals."""

@@ -49,12 +49,12 @@ def mean_error(folds: Folds, power: float = 1.0) -> Score:
 
 
 def uncorrelated(folds: Folds) -> Score:
-    """Minus Pearson's r, averaged over the folds. Folds of under three rows are pooled."""
+    """1 less Pearson's r, averaged over the folds. Folds of under three rows are pooled."""
     if min(map(len, folds.tests)) > 2:
-        return lambda alphas: -sum(folds.correlations(alphas)) / len(folds.tests)
+        return lambda alphas: 1 - sum(folds.correlations(alphas)) / len(folds.tests)
     tests = np.concatenate(folds.tests)
     return lambda alphas: (
-        -correlations_of(folds.rows, tests, np.concatenate(list(folds.residuals(alphas))))
+        1 - correlations_of(folds.rows, tests, np.concatenate(list(folds.residuals(alphas))))
     )
 
 

@@ -1,11 +1,11 @@
 """The levels of each category, and the means that fill missing numbers."""
 
-import math
 from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from ridgekit.backend.arrays import Array
 from ridgekit.tables import kinds
 from ridgekit.tables.cells import Text
 from ridgekit.tables.encoding import numbers_of, weights_of
@@ -93,10 +93,10 @@ class Levels:
 
 @dataclass(frozen=True, slots=True)
 class Census:
-    """The levels of some columns, and the weighted sum and total weight of others."""
+    """The levels of some columns, and the weighted mean and total weight of others."""
 
     levels: dict[str, Levels]
-    sums: dict[str, tuple[float, float]]
+    means: dict[str, tuple[float, float]]
 
     @classmethod
     def of(
@@ -116,25 +116,31 @@ class Census:
             if weights is None
             else weights_of(batch, weights, readings[weights])
         )
-        sums, weight = {}, float(w.sum())
-        for name in gappy:
-            values = numbers_of(batch, name, readings[name])
-            sums[name] = float(w @ values), weight
-            if math.isnan(sums[name][0]):
-                filled = ~np.isnan(values)
-                sums[name] = float(w[filled] @ values[filled]), float(w[filled].sum())
-        return cls(levels, sums)
+        means = {name: _mean(numbers_of(batch, name, readings[name]), w) for name in gappy}
+        return cls(levels, means)
 
     def mean(self, name: str) -> float:
-        total, weight = self.sums.get(name, (0.0, 1.0))
-        return total / (weight or 1.0)
+        return self.means.get(name, (0.0, 0.0))[0]
 
     def merge(self, later: Census) -> Census:
         levels = {
             name: mine.merge(later.levels.get(name, Levels())) for name, mine in self.levels.items()
         }
-        sums = {
-            name: (a + later.sums[name][0], b + later.sums[name][1])
-            for name, (a, b) in self.sums.items()
-        }
-        return Census(levels, sums)
+        means = {name: _pooled(mine, later.means[name]) for name, mine in self.means.items()}
+        return Census(levels, means)
+
+
+def _mean(values: Array, weights: Array) -> tuple[float, float]:
+    """Equal values must give exactly that value, or filling their gaps would make them vary."""
+    if np.isnan(values.sum()):
+        values, weights = values[filled := ~np.isnan(values)], weights[filled]
+    if not len(values):
+        return 0.0, 0.0
+    return float(values[0] + weights @ (values - values[0]) / (total := weights.sum())), float(
+        total
+    )
+
+
+def _pooled(a: tuple[float, float], b: tuple[float, float]) -> tuple[float, float]:
+    total = a[1] + b[1]
+    return (a[0] + (b[0] - a[0]) * (b[1] / total), total) if total else a

@@ -11,7 +11,7 @@ import numpy as np
 
 from ridgekit.backend.arrays import Array
 from ridgekit.data.constant import is_level
-from ridgekit.data.cross_products import MOST_CANCELLATION, CrossProducts, read_products
+from ridgekit.data.cross_products import MOST_CANCELLATION, CrossProducts, Known, read_products
 from ridgekit.data.runs import may_be_sampled
 from ridgekit.tables.cells import Numbers, Text
 from ridgekit.tables.encoding import Column, Encoder
@@ -38,12 +38,15 @@ class OnePass:
         self._census: Census | None = None
         self._encoder, self._has_begun = Encoder(()), False
         self._products: CrossProducts | None = None
+        self._not_binary: set[str] = set()
         self._held: list[tuple[Array, Batch]] = []
 
     def add(self, batch: Batch, survey: Survey, decide: Callable[[Survey], Decisions]) -> None:
         """Take in a batch, with its own survey. Any error is left for the ordinary passes."""
         if not len(batch):
             return
+        profiles = survey.profiles.items()
+        self._not_binary |= {name for name, p in profiles if p.readable["boolean"] < p.filled}
         is_first, self._has_begun = not self._has_begun, True
         guess, self._guess = self._guess, None
         with suppress(ValueError):
@@ -57,7 +60,7 @@ class OnePass:
                 self._multiply(batch, survey, guess)
 
     def census(self, decisions: Decisions) -> Census | None:
-        """Return the levels and the sums, if the guess was right."""
+        """Return the levels and the means, if the guess was right."""
         guess = self._guess
         is_right = guess and (guess.found, guess.readings) == (decisions.found, decisions.readings)
         if not is_right:
@@ -67,7 +70,16 @@ class OnePass:
     def products(self, plan: Plan) -> CrossProducts | None:
         if not (self._guess and self._forms_products and self._products) or plan.transforms:
             return None
-        return _converted(self._products, self._encoder, plan.encoder)
+        products = _converted(self._products, self._encoder, plan.encoder)
+        return products and replace(products, known=self._known(plan.encoder))
+
+    def _known(self, encoder: Encoder) -> Known:
+        starts = list(zip(encoder.columns, encoder.starts, strict=False))
+        return Known(
+            tuple(span for block, span in encoder.compounds if block.width > 1),
+            tuple(start for column, start in starts if column.name not in self._not_binary),
+            tuple(start for column, start in starts if _is_constant(column)),
+        )
 
     def held(self) -> list[tuple[Array, Batch]]:
         """Return some batches of rows with their positions, among which is the sample."""
@@ -121,6 +133,12 @@ class OnePass:
         if not column.has_levels:
             return column
         return replace(column, levels=tuple(self._census.levels[column.name].counts))
+
+
+def _is_constant(column: Column) -> bool:
+    if column.has_levels:
+        return column.width == 1
+    return bool(column.span and is_level(np.array([*column.span, 0])))
 
 
 def _with_labels(batch: Batch, categories: list[str]) -> Batch:

@@ -33,7 +33,7 @@ _LONGEST_CELL = 2**23
 # Each thread that parses holds a block, and its columns.
 _MOST_THREADS = 6
 # Arrow goes down each column of this many bytes in turn, so they should stay in the cache.
-_CACHED_BYTES = 2**20
+_CACHED_BYTES = 2**19
 _LINE_END = re.compile(rb"\r\n?|\n")
 
 

@@ -139,7 +139,7 @@ def _section(
     notes += interval_notes(response, fit.errors(errors, lags)[j], level, lags, errors is None)
     facts = _importance(answers) | _facts(fit, response)
     try:
-        facts = _with_row_facts(fit, j, facts)
+        facts = _with_row_facts(fit, j, facts, is_full=max_terms is None)
     except Undefined as reason:
         notes.append(f"No leave-one-out R² or influential rows: {reason}")
     names = fit.layout.names
@@ -223,8 +223,8 @@ def _facts(fit: Findings, response: Response) -> dict[str, str]:
     }
 
 
-def _with_row_facts(fit: Findings, j: int, facts: dict[str, str]) -> dict[str, str]:
-    (r_squared, rmse, top), response = fit.overviews[j], fit.responses[j]
+def _with_row_facts(fit: Findings, j: int, facts: dict[str, str], is_full: bool) -> dict[str, str]:
+    ((r_squared, rmse, top), is_sampled), response = fit.overview(j, is_full), fit.responses[j]
     training = next(training for training in fit.training if j in training.part.targets)
     unit, choice, target = (
         "group" if training.part.groups else "row",
@@ -246,4 +246,6 @@ def _with_row_facts(fit: Findings, j: int, facts: dict[str, str]) -> dict[str, s
     pairs = zip(top.names, response.cooks_distance(top), strict=True) if top else ()
     rows = [f"{training.unit} {name} ({distance:.2g})" for name, distance in pairs if distance > 0]
     influential = f"{', '.join(rows)}, by Cook's distance" * bool(rows)
+    if is_sampled:
+        influential = "a sample shows no sign of any; max_terms=None (--all) checks every row"
     return {"held-out error": held_out} | facts | {"influential rows": influential}

@@ -77,7 +77,9 @@ def _by_cholesky(
     z = _solve(R, products.xy[basis] / norms[basis, None], "T")
     T = _solve(R, upper[:rank, rank:])
     rss = products.yy - (z * z).sum(axis=0)
-    if dependent.size or (rss < CANCELS * products.yy).any():
+    known = _known_dependence(products, norms, basis, dependent)
+    T = T if known is None else known
+    if (known is None and dependent.size) or (rss < CANCELS * products.yy).any():
         if error > TOLERANCE:
             return None
         # Cross-products cannot tell 1e-8 from 0, so measure what is left over in X itself.
@@ -93,6 +95,18 @@ def _by_cholesky(
         z, T, rss = z + step[:, :k], T + _solve(R, step[:, k:]), left[:k]
         return Factor(R, T, order, z, rss, "cholesky-svd")
     return Factor(R, T, order, z, rss, "cholesky-svd", rounding, error)
+
+
+def _known_dependence(
+    products: CrossProducts, norms: Array, basis: Array, dependent: Array
+) -> Array | None:
+    """Return T exactly, if the dependent columns are just one level of each category."""
+    category = np.full(len(norms), -1)
+    for number, levels in enumerate(products.known.categories):
+        category[levels] = number
+    if sorted(category[dependent]) != list(range(len(products.known.categories))):
+        return None
+    return (category[basis, None] == category[dependent]) * -norms[basis, None] / norms[dependent]
 
 
 def _by_qr(data: Data, products: CrossProducts, columns: Array, norms: Array) -> Factor:

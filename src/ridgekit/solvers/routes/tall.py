@@ -126,6 +126,8 @@ def _is_null(
 ) -> bool:
     """Tell from X itself whether the last eigenvectors are null, as with a full set of levels."""
     (squares, V), products = pair, cross_products(data)
+    if len(V) - rank == len(products.known.categories):
+        return True
     trials = np.zeros((data.p, PROBES))
     trials[columns] = V[:, rank:] @ probes(len(V) - rank) / scale[columns, None]
     gradient, left = residual_products(data, products.centre, np.zeros((data.p, data.k)), trials)
