@@ -55,7 +55,11 @@ def marked(column, marker, every=7):
 
 
 @pytest.mark.parametrize("sep", [",", "\t", " "])
-@pytest.mark.parametrize("names", [ROW + 1, [f"no {i}" for i in ROW]], ids=["count", "words"])
+@pytest.mark.parametrize(
+    "names",
+    [ROW + 1, [f"no {i}" for i in ROW], [f"{i}.1" for i in ROW], CLOCK.strftime("%F %R")],
+    ids=["count", "words", "repeats", "dates"],
+)
 def test_a_header_with_no_field_for_the_row_names(save, sep, names):
     twin = FRAME[["price", "rooms", "town", "area"]].assign(area=FRAME.area.mask(ROW < 2))
     how = {"sep": sep, "index": True, "index_label": False, "quoting": csv.QUOTE_NONNUMERIC}
@@ -259,6 +263,55 @@ def test_text_aligned_with_spaces(save, town):
     twin = FRAME.replace({"town": {"Bath, Spa": town.strip('"')}})
     assert_reads_as(save(frame.to_string(index=False)), twin)
     assert_reads_as(save(frame.to_string().replace("\n", " \r\n")), twin)
+
+
+PLAIN = FRAME[["price", "rooms", "area"]].fillna(50.5).round(2)
+
+
+@pytest.mark.parametrize(
+    "above", ["# price is in euros\n# area is in metres", "The price of it\n" * 2]
+)
+def test_comments_that_name_the_target_are_no_header(save, above):
+    assert_reads_as(save(f"{above}\n{PLAIN.to_csv(index=False)}"), PLAIN)
+
+
+@pytest.mark.parametrize("form", ["{}   {}\t{}", "\t{} {} {}", "{} {} {}\t"])
+def test_tabs_among_spaces(save, form):
+    lines = [form.format(*row) for row in (PLAIN.columns, *PLAIN.to_numpy())]
+    assert_reads_as(save("\n".join(lines)), PLAIN)
+    got = rk.fit(save("\n".join(lines[1:])), "V1", header=False)
+    assert_allclose(got.coef, rk.fit(PLAIN, "price").coef)
+
+
+@pytest.mark.parametrize("cells", [ROW % 3 + 0.5, ROW % 3 + 100])
+@pytest.mark.parametrize("sep", ["\t", ","])
+def test_a_cell_may_hold_numbers_and_a_space(save, cells, sep):
+    twin = PLAIN.assign(place=[f"1 {cell}" for cell in cells])
+    assert_reads_as(save(twin, sep=sep), twin)
+
+
+@pytest.mark.parametrize("names", [["price", "area"], ["price", "rooms", "area"]])
+def test_decimal_commas_between_spaces_with_no_header(save, names):
+    got = rk.fit(save(PLAIN[names], sep=" ", decimal=",", header=False), "V1", header=False)
+    assert_allclose(got.coef, rk.fit(PLAIN[names], "price").coef)
+
+
+def test_the_header_that_numpy_writes(tmp_path):
+    np.savetxt(path := tmp_path / "a.txt", PLAIN, header=" ".join(PLAIN))
+    assert_reads_as(path, PLAIN)
+
+
+def test_a_name_of_two_words_does_not_shift_the_header(save):
+    twin = PLAIN.rename(columns={"area": "floor area"})
+    with pytest.raises(ValueError, match="seems to hold a space"):
+        rk.fit(save(twin.to_string()), "price")
+    assert_reads_as(save(twin.to_string().replace("floor area", '"floor area"')), twin)
+
+
+def test_utf_16_with_no_mark_is_suggested(save):
+    with pytest.raises(ValueError, match="--encoding 'utf-16-le'"):
+        rk.fit(path := save(TEXT.decode().encode("utf-16-le")), "price")
+    assert_allclose(rk.fit(path, "price", encoding="utf-16-le").coef, rk.fit(FRAME, "price").coef)
 
 
 def test_a_space_before_a_quote(save):

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,6 +10,7 @@ from itertools import islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+from ridgekit.tables.names import key
 from ridgekit.tables.options import ReadOptions, option
 from ridgekit.tables.quotes import is_figure, joins_rows, stray_quote
 from ridgekit.tables.sheet import HEADER_ROWS, choose_header, numbered_names
@@ -19,6 +21,9 @@ SEPARATORS = ",;\t|"
 ALIGNED = ""
 _ENCODINGS = {"utf_8": "utf-8", "utf_16": "utf-16", "cp1252": "cp1252"}
 _HEAD_BYTES, _HEAD_CHARACTERS = 2**22, 2**18
+_NUMBER = r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?"
+_SEVERAL_NUMBERS = re.compile(rf"{_NUMBER}( +{_NUMBER})+")
+_THOUSANDS = re.compile(r"[-+]?\d{1,3}( \d{3})+([.,]\d+)?")
 
 
 class _Row(NamedTuple):
@@ -49,6 +54,9 @@ def dialect_of(stored: Stored, wanted: list[str], options: ReadOptions) -> Diale
     lines = _lines(stored, encoding)
     separators = [options.separator] if options.separator else [*SEPARATORS, ALIGNED]
     rows = {separator: list(_rows(lines, separator)) for separator in separators}
+    for separator in "\t," if ALIGNED in rows else "":
+        if _is_incidental(separator, rows[separator], rows[ALIGNED]):
+            del rows[separator]
     notes = [f"Read {path.name} as cp1252."] * (encoding == "cp1252" and not options.encoding)
     if not options.header:
         separator, width = _most_regular(rows, path)
@@ -58,10 +66,16 @@ def dialect_of(stored: Stored, wanted: list[str], options: ReadOptions) -> Diale
         raise stray_quote(f"The header of {path}")
     if any(text.strip(SEPARATORS + " \r\n") for text in lines[: line - 1]):
         notes.append(f"The header of {path.name} is on line {line}; what is above it was not read.")
-    below = [row.cells for row in rows[separator] if row.line > line]
-    if _has_row_names(len(cells), below):
+    below = [row for row in rows[separator] if row.line > line]
+    if _has_row_names(len(cells), below, lines):
         return Dialect(encoding, separator, line, ["", *cells], False, notes)
-    after, width = below[0] if below else cells, len(cells)
+    after = below[0].cells if below else cells
+    if separator == ALIGNED:
+        # NumPy writes the header as a comment.
+        cells = cells[cells[0] == "#" and len(cells) == len(after) + 1 :]
+        if len(cells) == len(after):
+            _refuse_split_name(lines[line - 1], [lines[row.line - 1] for row in below], path)
+    width = len(cells)
     # Some programs end the rows with a separator but not the header, or the other way round.
     if not "".join(after[width:] + cells[len(after) :]).strip():
         cells = (cells + after[width:])[: len(after)]
@@ -91,16 +105,18 @@ def _lines(stored: Stored, encoding: str) -> list[str]:
     except UnicodeError as error:
         raise not_decoded(stored.path, encoding, error) from None
     if lines and "\0" in lines[0]:
-        raise not_decoded(stored.path, encoding, "")
+        raise not_decoded(stored.path, encoding, "", "utf-16-le")
     return [lines[0].removeprefix("\ufeff"), *lines[1:]] if lines else []
 
 
-def not_decoded(path: Path, encoding: str, place: Exception | str) -> ValueError:
+def not_decoded(
+    path: Path, encoding: str, place: Exception | str, other: str = "cp1252"
+) -> ValueError:
     if isinstance(error := place, UnicodeDecodeError):
         place = f", near {error.object[max(error.start - 20, 0) : error.end + 10]!r}"
     return ValueError(
         f"{path} is not {encoding.upper()} text{place if isinstance(place, str) else ''}. If it is "
-        f"text at all, name its encoding, as with {option('encoding', 'cp1252')}."
+        f"text at all, name its encoding, as with {option('encoding', other)}."
     )
 
 
@@ -124,11 +140,39 @@ def _header(rows: dict[str, list[_Row]], wanted: list[str], path: Path) -> _Row:
         widest[row.line] = max(widest[row.line], len(row.cells))
     # A title may name the target too, but then it stands above lines that are divided otherwise.
     divided = [line for line, width in widest.items() if width > 1]
+    keys = set(map(key, wanted))
+    naming = (r.line for r in marked if len(r.cells) > 1 and keys.intersection(map(key, r.cells)))
+    last = max(naming, default=0)
     for row, after in pairwise(spaced):
         is_even = len(after.cells) - len(row.cells) in (0, 1) or not divided
-        if is_even and len(row.cells) > 1 == widest[row.line]:
+        if is_even and len(row.cells) > 1 == widest[row.line] and row.line > last:
             marked.append(row)
     return marked[choose_header([row.cells for row in marked], wanted, str(path))]
+
+
+def _is_incidental(separator: str, rows: list[_Row], spaced: list[_Row]) -> bool:
+    """Tell whether tabs only help spaces to align the cells, or commas are decimal marks."""
+    lumps = 0
+    for row in rows:
+        cells = (cell.strip() for cell in row.cells if " " in cell)
+        several = filter(_SEVERAL_NUMBERS.fullmatch, cells)
+        lumps += any(separator == "," or not _THOUSANDS.fullmatch(cell) for cell in several)
+    divided = {row.line for row in rows if len(row.cells) > 1}
+    others = [row.cells for row in spaced if row.line in divided]
+    marked = (cell for cells in others for cell in cells if separator in cell)
+    is_even = len(set(map(len, others))) == 1
+    return 2 * lumps > len(rows) and is_even and all(re.fullmatch(_NUMBER, c) for c in marked)
+
+
+def _refuse_split_name(header: str, rows: list[str], path: Path) -> None:
+    """Row names and a name of two words give the header the width of the rows, wrongly."""
+    indent = len(header) - len(header.lstrip(" "))
+    is_printed = {len(row.rstrip()) for row in rows} == {len(header.rstrip())}
+    if is_printed and all(row[:indent].strip() and " " in row[:indent].lstrip() for row in rows):
+        raise ValueError(
+            f"The header of {path} has nothing above the first column, so one of its names seems "
+            "to hold a space. Put that name in quotes, or else remove the header's indent."
+        )
 
 
 def _line(row: _Row) -> int:
@@ -147,10 +191,13 @@ def _most_regular(rows: dict[str, list[_Row]], path: Path) -> tuple[str, int]:
     return next(iter(rows)), 1
 
 
-def _has_row_names(width: int, rows: list[list[str]]) -> bool:
+def _has_row_names(width: int, rows: list[_Row], lines: list[str]) -> bool:
     """R writes a distinct name before each row, and gives that column no field in the header."""
-    longer = [cells for cells in rows if len(cells) == width + 1]
+    longer = [row.cells for row in rows if len(row.cells) == width + 1]
     names = {cells[0].strip() for cells in longer}
     is_named = all(name.isdecimal() or (name and not is_figure(name)) for name in names)
+    # Quotes that the numbers lack show a name such as "2024-01-31" or "7.1" for what it is.
+    texts = (lines[row.line - 1] for row in rows)
+    is_quoted = all(text.startswith('"') and text.count('"') <= 2 * width for text in texts)
     is_distinct = 2 * len(names) > len(rows) and len(names) == len(longer)
-    return is_named and is_distinct and any(cells[-1].strip() for cells in longer)
+    return (is_named or is_quoted) and is_distinct and any(cells[-1].strip() for cells in longer)

@@ -218,11 +218,13 @@ class _Reader:
         if number in self.options.skip_rows or not row.text.strip(SEPARATORS + ' "'):
             return None
         spaced = self.dialect.separator == ALIGNED
-        hint = f" If two spaces mean an empty cell, pass {option('separator', ' ')}." * spaced
+        hint = f" If two spaces mean an empty cell, pass {option('separator', ' ')}."
+        if row.actual_columns > self.width:
+            hint = " A cell that holds a space needs quotes."
         return ValueError(
             f"Line {number} of {self.path} is ragged: it has {row.actual_columns} cells where the "
             f"header has {self.width} ({row.text[:60]!r}). Mend it, or leave it out with "
-            f"{option('skip_rows', number)}.{hint}"
+            f"{option('skip_rows', number)}.{hint * spaced}"
         )
 
     def _refuse_unnamed(self, column: Any, numbers: Array) -> None:
