@@ -168,6 +168,29 @@ def test_short_dates(save, form):
     assert_reads_as(save(twin, date_format=form), twin)
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("%b-%d-%Y", "%b  %d %Y", "%b %d, %y", "%Y-%b-%d", "%d/%b/%Y", "%Y %b", "%d%b%Y:%H:%M:%S"),
+        *("%a, %d %b %Y %H:%M:%S GMT", "%A, %B %d, %Y", "%YQ%q", "%Y-Q%q", "Q%q %Y"),
+    ],
+)
+def test_dates_with_names_or_quarters(save, form):
+    quarters = pd.period_range("1995Q1", periods=60, freq="Q")
+    written = quarters.asfreq("D", "start").strftime(form)
+    twin = FRAME.assign(sold=quarters.to_timestamp())
+    assert_reads_as(save(FRAME.assign(sold=written)), twin)
+
+
+@pytest.mark.parametrize("form", ["%y-%m-%d", "%y.%m.%d 00:00"])
+def test_a_two_digit_year_may_come_first(save, tmp_path, form):
+    twin = FRAME.assign(sold=pd.date_range("2010-01-01", periods=60, freq="MS"))
+    path = save(twin, date_format=form)
+    assert any("--dates 'ymd'" in note for note in rk.fit(path, "price").notes)
+    assert_reads_as(path, twin, dates="ymd").save(tmp_path / "model")
+    assert_allclose(rk.load(tmp_path / "model").predict(path), rk.fit(twin, "price").predict(twin))
+
+
 @pytest.mark.parametrize("dtype", ["int64", "float64", "str"])
 def test_a_date_as_an_integer(dtype):
     frame = FRAME.assign(sold=FRAME.sold.dt.strftime("%Y%m%d").astype(dtype))
@@ -220,7 +243,14 @@ def test_dates_agree_with_the_standard_library(form, east):
     words = [clock.strftime(form) for clock in clocks]
     assert_allclose(dates_of(pa.array(words), Calendar()).dmy * 86400, seconds, 0, 1e-5)
     impossible = pa.array(
-        ["2023-02-29", "31/04/2020", "2020-01-01 24:30", "2020-13", "Marble 2020"]
+        [
+            "2023-02-29",
+            "31/04/2020",
+            "2020-01-01 24:30",
+            "2020-13",
+            "Marble 2020",
+            "Jan 31 10:00:05",
+        ]
     )
     assert np.isnan(dates_of(impossible, Calendar())[:2]).all()
 
@@ -249,6 +279,12 @@ def test_currency_and_percent_signs(save, form):
     twin = FRAME.assign(area=37.5 * ROW - 200)
     written = twin.area.map(form.format).replace({"$-200.00": "($200.00)", "$-50.00": "-$50.00"})
     assert_reads_as(save(twin.assign(area=written)), twin)
+
+
+def test_an_accountants_dash_does_not_make_a_category():
+    frame = FRAME.assign(area=np.where(ROW % 2, [f" ${i}.50 " for i in ROW], " $-   "))
+    with pytest.raises(ValueError, match=r"'area' holds numbers, but has '\$-'"):
+        rk.fit(frame, "price")
 
 
 @pytest.mark.parametrize("cells", [("$5", "€7"), ("0.5", "50%")])
@@ -345,6 +381,7 @@ WRITERS = {
     "csv.zst": lambda path: path.write_bytes(zstd.compress(TEXT)),
     "zip": lambda path: zipped(path, **{"__MACOSX/._a.csv": "", "data/": "", "data/a.csv": TEXT}),
     "parquet.zip": lambda path: zipped(path, **{"a.parquet": FRAME.to_parquet()}),
+    "parquet.gzip": lambda path: FRAME.to_parquet(path, compression="gzip"),
     "feather": FRAME.to_feather,
     "jsonl": lambda path: FRAME.to_json(path, orient="records", lines=True, date_format="iso"),
     "dta": lambda path: FRAME.astype({"town": "category"}).to_stata(path, write_index=False),

@@ -26,7 +26,7 @@ _READING = (
         "--decimal", type=click.Choice(".,"), help="The decimal mark, if it is ambiguous."
     ),
     click.option(
-        "--dates", type=click.Choice(["dmy", "mdy"]), help="Their order, if it is ambiguous."
+        "--dates", type=click.Choice(["dmy", "mdy", "ymd"]), help="Their order, if it is ambiguous."
     ),
     click.option("--first-year", type=int, metavar="YEAR", help="The earliest of two-digit years."),
     click.option("--timezone", multiple=True, metavar="ZONE", help="What EST and the like mean."),

@@ -2,6 +2,7 @@
 
 import re
 from datetime import datetime
+from functools import cache
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -28,20 +29,27 @@ _TIME = (
     r"(?:[ T,]+(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
     r" ?(?:(?P<half>[ap])\.?m\.?)? ?(?P<zone>[^\d:.,].*)?)?"
 )
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6}[.,]? )?"
 # Where the day and the month can change places, they are called "first" and "next".
 _FORMS = (
     rf"{_FULL_YEAR}[-/.](?P<month>\d\d?)[-/.]{_DAY}{_TIME}",
     rf"(?P<first>\d\d?)[-/](?P<next>\d\d?)[-/]{_YEAR}{_TIME}",
     rf"(?P<first>\d\d?)\.(?P<next>\d\d?)\.{_FULL_YEAR}{_TIME}",
     rf"(?P<first>\d\d)\.(?P<next>\d\d)\.(?P<year>\d\d){_TIME}",
-    rf"{_DAY}[- ]?{_NAME}[- ,]*{_YEAR}{_TIME}",
-    rf"{_NAME} {_DAY},? {_FULL_YEAR}{_TIME}",
+    rf"{_WEEKDAY}{_DAY}[-/ ]?{_NAME}[-/ ,]*{_YEAR}{_TIME}",
+    rf"{_WEEKDAY}{_NAME}[-/ ] ?{_DAY},?[-/ ]{_YEAR}{_TIME}",
+    rf"{_DAY}{_NAME}{_YEAR}:(?P<hour>\d\d):(?P<minute>\d\d):(?P<second>\d\d(?:\.\d+)?)",
+    rf"{_FULL_YEAR}[-/ ]{_NAME}[-/ ]{_DAY}{_TIME}",
     rf"(?P<year>(?:1[89]|2[01])\d\d)(?P<month>\d\d)(?P<day>\d\d)(?:\.0+)?{_TIME}",
     rf"{_CENTURY}[-/m](?P<month>\d\d)",
     rf"(?P<month>\d\d?)/{_CENTURY}",
+    rf"{_CENTURY}[- ]{_NAME}",
+    rf"{_CENTURY}[- ]?q(?P<quarter>[1-4])",
+    rf"q(?P<quarter>[1-4])[- ]{_CENTURY}",
     rf"{_NAME}[- ]{_CENTURY}",
 )
-_ANY_FORM = "(?i)^(?:" + re.sub(r"\?P<\w+>", "?:", "|".join(_FORMS)) + ")$"
+# Only if asked, as 24-01-31 is also 24 January 2031. It comes last, to overrule the others.
+_YEAR_FIRST = rf"(?P<year>\d\d)[-/.](?P<month>\d\d?)[-/.]{_DAY}{_TIME}"
 _OFFSET = re.compile(r"(?i)(?:Z|UTC?|GMT)?\s?(?:([-+])(\d\d?):?([0-5]\d)?)?(?: \(.*\))?")
 
 
@@ -50,6 +58,7 @@ class Calendar(NamedTuple):
 
     first_year: int | None = None
     zones: tuple[str, ...] = ()
+    is_year_first: bool = False
 
 
 class Dates(NamedTuple):
@@ -68,17 +77,23 @@ def dates_of(words: Any, calendar: Calendar) -> Dates:
     n = len(words)
     doubts = {doubt: np.zeros(n, dtype=bool) for doubt in ("assumed", "first_year", "timezone")}
     result = Dates(np.full(n, np.nan), np.full(n, np.nan), doubts)
-    places, words = matching(words, _ANY_FORM)
+    forms = (*_FORMS, _YEAR_FIRST) if calendar.is_year_first else _FORMS
+    places, words = matching(words, _any_of(forms))
     if places.size and (days := _iso(words)) is not None:
         result.dmy[places] = result.mdy[places] = days
         return result
-    for form in _FORMS if places.size else ():
+    for form in forms if places.size else ():
         some, chosen = matching(words, pattern := f"(?i)^{form}$")
         if some.size:
             found = pc.extract_regex(chosen, pattern)
             fields = dict(zip(found.type.names, found.flatten(), strict=True))
             _fill(result, places[some], fields, calendar)
     return result
+
+
+@cache
+def _any_of(forms: tuple[str, ...]) -> str:
+    return "(?i)^(?:" + re.sub(r"\?P<\w+>", "?:", "|".join(forms)) + ")$"
 
 
 def _iso(words: Any) -> Array | None:
@@ -112,6 +127,8 @@ def _fill(result: Dates, places: Array, fields: dict[str, Any], calendar: Calend
     if "name" in fields:
         short = pc.utf8_lower(pc.utf8_slice_codeunits(fields["name"], 0, 3))
         month = floats(pc.index_in(short, strings(_MONTHS))) + 1
+    if "quarter" in fields:
+        month = 3 * number("quarter") - 2
     orders = [(month, day)] * 2
     if "first" in fields:
         orders = [(number("next"), number("first")), (number("first"), number("next"))]

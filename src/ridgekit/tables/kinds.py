@@ -11,6 +11,7 @@ from ridgekit.tables.survey import Cell, Profile, Survey
 
 NUMERIC_SHARE = 0.8
 TOTAL = re.compile(r"(?i)((grand|sub)[ -]?)?totals?:?|sum:?")
+YEAR_FIRST = f"If the year comes first, pass {option('dates', 'ymd')}."
 _LEAST_ROWS_FOR_TOTAL = 6
 
 
@@ -51,7 +52,8 @@ def choose_readings(
     A column that can be read in two ways follows the other columns, if they agree, and
     otherwise its reading in `known`.
     """
-    asked = {"number": options.decimal, "date": options.dates, "boolean": "boolean"}
+    order = options.dates if options.dates in KINDS["date"] else None
+    asked = {"number": options.decimal, "date": order, "boolean": "boolean"}
     possible = {name: _possible(name, survey.profiles[name], kind) for name, kind in kinds.items()}
     shown = {ways[0] for ways in possible.values() if len(ways) == 1}
     result: dict[str, str | None] = {}
@@ -89,7 +91,7 @@ def _refuse_doubts(name: str, profile: Profile) -> None:
     if cell := profile.doubts.get("first_year"):
         raise ValueError(
             f"Column {name!r} has two-digit years, and the century of {cell} is unclear. Give the "
-            f"earliest year that they can mean, as in {option('first_year', 1930)}."
+            f"earliest year that they can mean, as in {option('first_year', 1930)}. {YEAR_FIRST}"
         )
     if cell := profile.doubts.get("timezone"):
         raise ValueError(

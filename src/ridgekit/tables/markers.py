@@ -12,7 +12,7 @@ from ridgekit.tables.arrow import matching, strings
 from ridgekit.tables.cells import Cells, Numbers, Text
 
 # What statistical programs and people put in an empty cell of numbers.
-PUNCTUATION = r"^[.?*–—-]+$"
+PUNCTUATION = r"^([.?*–—-]+|[$€£¥₹] *-|- *[$€£¥₹])$"
 _CODE = re.compile(r"-?([1-9])\1{2,}(\.\1+)?|-([1-9])\3\.\3+")
 # A far code is this many times the others' range away from them, and this share of the larger.
 _RANGES, _SHARE = 2.0, 0.4

@@ -22,7 +22,7 @@ class ReadOptions:
         separator: The character between cells, if it is not one of , ; |, a tab or spaces.
         sheet: The name of a workbook's sheet.
         decimal: "." or ",", for numbers that can be read both ways.
-        dates: "dmy" or "mdy", for dates that can be read both ways.
+        dates: "dmy" or "mdy", for dates that can be read both ways, or "ymd" for 24-01-31.
         case: "merge" or "keep", for labels that differ only in case.
         missing: Further words or numbers that stand for a missing value.
         numeric: Columns of plain numbers, though they look like codes or dates.
@@ -54,7 +54,7 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         require_choice(self.decimal, "decimal", (None, ".", ","))
-        require_choice(self.dates, "dates", (None, "dmy", "mdy"))
+        require_choice(self.dates, "dates", (None, "dmy", "mdy", "ymd"))
         require_choice(self.case, "case", (None, "merge", "keep"))
         try:
             if self.encoding is not None:
@@ -83,7 +83,9 @@ class ReadOptions:
     @property
     def remembered(self) -> dict[str, Any]:
         """The options that a model keeps for new tables."""
-        return {name: getattr(self, name) for name in ("numeric", "first_year", "timezone")}
+        # Each column keeps the other orders of dates for itself.
+        names = ["numeric", "first_year", "timezone", *["dates"] * (self.dates == "ymd")]
+        return {name: getattr(self, name) for name in names}
 
     def after(self, missing: tuple[str, ...], remembered: dict[str, Any]) -> ReadOptions:
         """Add what a model remembers."""

@@ -119,6 +119,8 @@ def reading_notes(table: Table, survey: Survey, readings: dict[str, str]) -> lis
         notes.append(
             f"Read two-digit years as {USUAL_YEARS[0]} to {USUAL_YEARS[-1]}: {', '.join(names)}. "
             f"For others, pass {option('first_year', 1900)}."
+            + f" {kinds.YEAR_FIRST}"
+            * (table.selection.options.dates != "ymd")
         )
     return notes
 

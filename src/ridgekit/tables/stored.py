@@ -49,7 +49,8 @@ class Stored:
     def suffix(self) -> str:
         """That of the content."""
         name = self.member or (self.path.stem if self.compression else self.path.name)
-        return PurePath(name).suffix.lower()
+        # pandas's manual names a Parquet file after the codec inside it.
+        return ".parquet" if name.endswith(".parquet.gzip") else PurePath(name).suffix.lower()
 
     def whole(self) -> Any:
         """Return the content for a library that reads it all: its path, or else its bytes."""

@@ -113,7 +113,8 @@ class Selection:
             cells = parse(raw.columns[place], name, options.missing, as_text=True)
             cells = _with_typed(cells, np.where(cells.filled, typed, np.nan))
         if isinstance(cells, Text):
-            cells = replace(cells, calendar=Calendar(options.first_year, options.timezone))
+            calendar = Calendar(options.first_year, options.timezone, options.dates == "ymd")
+            cells = replace(cells, calendar=calendar)
             if options.is_numeric(name):
                 cells = cells.without(markers.punctuation(cells))
         return markers.without_marked(cells, options.missing, options.decimal)
