@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from click.testing import CliRunner
 from numpy.testing import assert_allclose
@@ -13,6 +14,7 @@ from ridgekit.analysis import findings
 from ridgekit.cli import main
 from ridgekit.data.runs import may_be_sampled, sample_places
 from ridgekit.tables import table, text_file
+from ridgekit.tables.cells import parse
 
 N = 9000
 ROW = np.arange(N)
@@ -143,3 +145,10 @@ def test_a_pass_keeps_every_row_that_the_sample_will_want():
         places = sample_places(int(n), p)
         assert (np.diff(places, prepend=-1, append=int(n)) > 0).all()
         assert may_be_sampled(places, rng.integers(1, int(n) + 1), rng.integers(1, p + 1)).all()
+
+
+@pytest.mark.filterwarnings("error")
+def test_keeping_a_sample_of_labels_gives_no_warning():
+    text = parse(pa.array(["a", "b", None, "c"]), "town", (), as_text=True)
+    kept = text.take(np.array([2, 3])).compacted()
+    assert (kept.codes.tolist(), kept.labels()) == ([-1, 0], ["c"])

@@ -81,7 +81,7 @@ class Text:
 
     def compacted(self) -> Self:
         """Drop the words that no cell has."""
-        used, codes = np.unique(np.append(-1, self.codes), return_inverse=True)
+        used, codes = np.unique(np.concatenate(([-1], self.codes)), return_inverse=True)
         words = self.words.take(integers(used[1:]))
         return replace(self, codes=codes[1:] - 1, words=words, known={})
 
