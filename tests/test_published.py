@@ -198,6 +198,17 @@ def test_a_date_as_an_integer(dtype):
     assert not any("days" in note for note in rk.fit(frame, "price", numeric="sold").notes)
 
 
+def test_a_target_that_is_read_as_dates_says_so():
+    frame = FRAME.assign(price=20240101 + ROW % 28)
+    assert "The target is in days since 1970-01-01: price." in rk.fit(frame, "price").notes
+
+
+def test_periods_are_dates():
+    months = pd.period_range("2001-01", periods=60, freq="M", name="sold")
+    twin = FRAME.assign(sold=months.to_timestamp())
+    assert_reads_as(FRAME.drop(columns="sold").set_axis(months), twin)
+
+
 def test_two_digit_years(save, tmp_path):
     twin = FRAME.assign(sold=pd.date_range("1955-03-15", periods=60, freq="400D"))
     path = save(twin, date_format="%m/%d/%y")
@@ -309,6 +320,16 @@ PLAIN = FRAME[["price", "rooms", "area"]].fillna(50.5).round(2)
 )
 def test_comments_that_name_the_target_are_no_header(save, above):
     assert_reads_as(save(f"{above}\n{PLAIN.to_csv(index=False)}"), PLAIN)
+
+
+def test_a_wide_title_above_aligned_text(save):
+    title = "Table of the price data here\nsource is the city office there\n\n"
+    assert_reads_as(save(title + PLAIN.to_string(index=False)), PLAIN)
+
+
+def test_counted_row_names_beside_an_empty_last_column(save):
+    rows = [f'"{i + 1}",{p},{r},{a},' for i, (p, r, a) in enumerate(PLAIN.to_numpy())]
+    assert_reads_as(save("\n".join(['"price","rooms","area","notes"', *rows])), PLAIN)
 
 
 @pytest.mark.parametrize("form", ["{}   {}\t{}", "\t{} {} {}", "{} {} {}\t"])

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice, pairwise
 from pathlib import Path
+from statistics import mode
 from typing import NamedTuple
 
 from ridgekit.tables.names import key
@@ -133,17 +134,22 @@ def _rows(lines: list[str], separator: str) -> Iterator[_Row]:
 
 def _header(rows: dict[str, list[_Row]], wanted: list[str], path: Path) -> _Row:
     """Names may hold spaces, so spaces separate only where nothing else does."""
-    spaced = rows.get(ALIGNED, [])
+    spaced, keys = rows.get(ALIGNED, []), set(map(key, wanted))
     marked = sorted((row for some in rows.values() for row in some if row.separator), key=_line)
     widest = Counter[int]()
     for row in marked:
         widest[row.line] = max(widest[row.line], len(row.cells))
     # A title may name the target too, but then it stands above lines that are divided otherwise.
     divided = [line for line, width in widest.items() if width > 1]
-    keys = set(map(key, wanted))
     naming = (r.line for r in marked if len(r.cells) > 1 and keys.intersection(map(key, r.cells)))
     last = max(naming, default=0)
+    # Nor is a title as wide as most rows.
+    usual = mode([len(row.cells) for row in spaced] or [0])
+    fitting = (r for r in spaced if usual - len(r.cells) in (0, 1))
+    any_fits = any(keys.intersection(map(key, row.cells)) for row in fitting)
     for row, after in pairwise(spaced):
+        if any_fits and usual - len(row.cells) not in (0, 1):
+            continue
         is_even = len(after.cells) - len(row.cells) in (0, 1) or not divided
         if is_even and len(row.cells) > 1 == widest[row.line] and row.line > last:
             marked.append(row)
@@ -200,4 +206,7 @@ def _has_row_names(width: int, rows: list[_Row], lines: list[str]) -> bool:
     texts = (lines[row.line - 1] for row in rows)
     is_quoted = all(text.startswith('"') and text.count('"') <= 2 * width for text in texts)
     is_distinct = 2 * len(names) > len(rows) and len(names) == len(longer)
-    return (is_named or is_quoted) and is_distinct and any(cells[-1].strip() for cells in longer)
+    # With an empty last column, only R's own count tells these from rows that end in a separator.
+    is_counted = is_quoted and names == {str(place + 1) for place in range(len(rows))}
+    is_filled = any(cells[-1].strip() for cells in longer)
+    return (is_named or is_quoted) and is_distinct and (is_filled or is_counted)

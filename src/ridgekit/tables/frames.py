@@ -83,6 +83,8 @@ def as_column(values: Any) -> Any:
         values = values if isinstance(values, np.ndarray) else np.asarray(values)
     elif hasattr(values, "sparse"):
         values = values.sparse.to_dense()
+    elif str(getattr(values, "dtype", "")).startswith("period["):
+        values = sys.modules["pandas"].PeriodIndex(values).to_timestamp()
     if hasattr(values, "cat") and hasattr(values.cat, "rename_categories"):
         values = values.cat.rename_categories(str)
     try:

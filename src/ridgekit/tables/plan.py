@@ -155,6 +155,8 @@ def learn(table: Table, roles: Roles, named: set[str], gatherer: Gatherer | None
         )
     found, dropped, shown, readings = decisions = deciding(survey)
     notes = reading_notes(table, survey, readings)
+    if dated := [name for name in roles.targets if readings[name] in KINDS["date"]]:
+        notes.append(f"The target is in days since 1970-01-01: {', '.join(dated)}.")
     table.read_as_text(decisions.categories)
     census = gatherer and gatherer.census(decisions)
     census = census or _census(table, survey, found, readings, roles.weights)
