@@ -262,7 +262,7 @@ def test_a_message_names_the_cause_and_an_option_that_settles_it(
         ('x,g,price\n1,a,2\n2,",3\n3,",5\n4,a,6\n', {}, "Line 3 .* stray quote"),
         ('x,price,g\n1,2,a\n3,5,"a\n4,6,b\n\n', {}, "Line 3 .* stray quote"),
         (CLEAN + f"1,1,All,,,{FRAME.price.sum()}", {"ignore": "town"}, "totals row at line 62"),
-        (CLEAN, {"dates": "ymd"}, "dates must be one of"),
+        (CLEAN, {"dates": "ydm"}, "dates must be one of"),
         ("price\n1\n2\n", {}, "no predictor"),
         ("price," + "x," * 100_001, {}, "past the limit of 100,000"),
     ],
