@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ridgekit.backend.arrays import Array
+from ridgekit.backend.arrays import Array, column_dots
 
 
 def two_sum(a: Array, b: Array) -> tuple[Array, Array]:
@@ -28,7 +28,7 @@ def halves(values: Array) -> tuple[Array, Array]:
 def split_about(values: Array, origin: Array) -> tuple[Array, Array, Array]:
     """Split `values` less `origin`. The remainder overwrites them, as new memory is slow to get."""
     coarse = values - origin
-    grid = coarse_step(np.maximum(np.sqrt(np.einsum("ij,ij->j", coarse, coarse)), 1e-150))
+    grid = coarse_step(np.maximum(np.sqrt(column_dots(coarse, coarse)), 1e-150))
     # Splitting before subtracting keeps the subtraction exact.
     np.rint(np.divide(values, grid, out=coarse), out=coarse)
     values -= np.multiply(coarse, grid, out=coarse)

@@ -117,11 +117,10 @@ class Banded:
 
     def narrowed(self) -> Banded:
         """Replace each band by its principal components, which have the same fits."""
-        rows, parts = self.problem.rows.to_host("A band has columns in very large units"), []
+        reason = "A band has columns in very large units"
+        rows, parts = self.problem.rows.to_host(reason), []
         for band in map(self._alone, self.problem.penalty.terms):
-            spectrum = AutoSolver(
-                band := band.on(band.data.to_host("A band has columns in very large units"))
-            ).spectrum()
+            spectrum = AutoSolver(band := band.on(band.data.to_host(reason))).spectrum()
             U = np.vstack([left.U for _, left in left_blocks(band.rows, spectrum, range(rows.n))])
             # A column of zeros keeps the place of a band that does not vary.
             parts.append(U * spectrum.d if U.size else np.zeros((rows.n, 1)))

@@ -108,9 +108,10 @@ class Selection:
 
     def _parse(self, sheet: Sheet, raw: RawBatch, name: str) -> Cells:
         options, place, as_text = self.options, sheet.header.place(name), name in self.as_text
-        cells = parse(raw.columns[place], name, options.missing, as_text=as_text)
-        if raw.typed and not (as_text or np.isnan(typed := raw.typed[place]).all()):
-            cells = parse(raw.columns[place], name, options.missing, as_text=True)
+        typed = raw.typed[place] if raw.typed and not as_text else None
+        has_typed = typed is not None and not np.isnan(typed).all()
+        cells = parse(raw.columns[place], name, options.missing, as_text=as_text or has_typed)
+        if typed is not None and has_typed:
             cells = _with_typed(cells, np.where(cells.filled, typed, np.nan))
         if isinstance(cells, Text):
             calendar = Calendar(options.first_year, options.timezone, options.dates == "ymd")

@@ -21,8 +21,9 @@ from ridgekit.analysis.presenting.text import aligned, grid, printable
 from ridgekit.backend.arrays import Array
 from ridgekit.tables import matching
 
-# A spreadsheet would run a cell that begins so, unless it is only a number.
+# Longer output waits on disk, not in memory.
 _SPOOLED_BYTES = 2**26
+# A spreadsheet would run a cell that begins so, unless it is only a number.
 _FORMULA = re.compile(r"(?![-+][\d.,]+([eE][-+]?\d+)?\Z)([\t\r]|\s*[-=+@])")
 
 

@@ -77,17 +77,17 @@ def _primal(
     norms = cholesky.norms[:, None]
     rounding = (SINGLE_EPS if single else EPS) * products.cancellation
     shaken = probes(data.p) * (rounding * cholesky.norms * varies)[:, None]
-    if data.on_device:
-        # A correction would need the host, so a rough fit is left to a decomposition.
-        coef, noise = cholesky.solve(products.xy), host(cholesky.solve(shaken))
-        is_accurate = np.linalg.norm(noise * norms) < 4 * GOAL
-        return Solution(coef, centre.intercept(coef), "cholesky") if is_accurate else None
-    solved = cholesky.solve(np.concatenate((products.xy, shaken), axis=1))
-    coef, noise = solved[:, :-PROBES], solved[:, -PROBES:]
     # The rounding in a constant column must not come back through the residuals.
     equations = NormalEquations(
         data, centre, ridge[:, None], norms, lambda right: cholesky.solve(right * varies[:, None])
     )
+    if data.on_device:
+        # A correction would need the host, so a rough fit is left to a decomposition.
+        coef = cholesky.solve(products.xy)
+        is_accurate = equations.is_accurate(coef, host(cholesky.solve(shaken)))
+        return Solution(coef, centre.intercept(coef), "cholesky") if is_accurate else None
+    solved = cholesky.solve(np.concatenate((products.xy, shaken), axis=1))
+    coef, noise = solved[:, :-PROBES], solved[:, -PROBES:]
     if not single and equations.is_accurate(coef, noise):
         return Solution(coef, centre.intercept(coef), "cholesky")
     # A second solve picks out the weakest direction, which is the slowest to converge.
