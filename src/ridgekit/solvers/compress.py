@@ -24,8 +24,6 @@ from ridgekit.solvers.routes.factor import factorize
 _PENDING_ELEMENTS = 2**20
 # Each separate batch has a cost of its own, and adds a rounding to the running products.
 _MOST_PIECES = 64
-# Up to this size a compensated pass costs no more than the rest of a batch and its solve.
-_SMALL = 2**14
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +62,6 @@ class Compressed:
 
     def _with(self, pieces: tuple[Rows, ...], extent: Array | None) -> Compressed:
         merged = Compressed(self.pieces + pieces, self.x_origin, self.y_origin, extent)
-        vars(merged)["n"] = self.n + sum(piece.n for piece in pieces)
         if merged.n > _most_pending(self.pieces[0]):
             return _compress(merged.rows(), self.x_origin, self.y_origin, extent)
         if len(merged.pieces) > _MOST_PIECES:
@@ -109,6 +106,8 @@ class Compressed:
 class _Unstacked(Data):
     """The same rows, not put together until a pass needs them."""
 
+    in_memory = True
+
     def __init__(self, whole: Compressed) -> None:
         self._whole, first = whole, whole.pieces[0]
         self.n, self.p, self.k = whole.n, first.p, first.k
@@ -135,10 +134,6 @@ class _Unstacked(Data):
     @property
     def count(self) -> int:
         return sum(piece.count for piece in self._whole.pieces)
-
-    @property
-    def is_small(self) -> bool:
-        return self.n * (self.p + self.k) <= _SMALL
 
     def threads(self, most: int = SERIAL_ORDERS.stop) -> AbstractContextManager[Any]:
         return blas_for_fit(self.n, self.p, self.k, most)
