@@ -291,7 +291,7 @@ def test_precomputed_kernels_may_be_singular_but_not_indefinite():
 @pytest.mark.parametrize("cv", [None, 3])
 @pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
 def test_centres_give_ridge_on_nystroms_columns(monkeypatch, in_passes, cv, store):
-    monkeypatch.setattr(centres, "_PART_ELEMENTS", 0 if in_passes else 2**23)
+    monkeypatch.setattr(centres, "_MOST_KEPT", 0 if in_passes else 2**23)
     (X, Y), w = problem(6, 700, 3, 2), weights(6, 700) * (np.arange(700) % 9 > 0)
     model = rk.KernelRidgeCV(kernel="rbf", gamma=[9.0, 0.2], n_components=25, cv=cv)
     points = model.fit(store(X), Y, w).X_fit_

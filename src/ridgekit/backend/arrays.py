@@ -114,14 +114,6 @@ def scatter(matrix: Array, positions: Array, length: int) -> Array:
     return take(namespace(matrix).concat([matrix, zeros((1, matrix.shape[1]), matrix)]), places)
 
 
-def added_at(matrix: Array, positions: Array, rows: Array) -> Array:
-    """Add `rows` to those of `matrix` at distinct `positions`, in place if it is NumPy's."""
-    if type(matrix) is not np.ndarray:
-        return matrix + scatter(rows, positions, matrix.shape[0])
-    matrix[positions] += rows
-    return matrix
-
-
 def concatenated(parts: Iterable[Array], length: int) -> Array:
     """Join blocks of `length` rows in all. In NumPy, no more than one is held beside the result."""
     blocks = iter(parts)

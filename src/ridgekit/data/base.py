@@ -38,7 +38,7 @@ class Data(ABC):
     k: int = field(init=False)
 
     # The traits that solvers are chosen by.
-    in_memory = is_sparse = on_device = False
+    in_memory = is_sparse = on_device = is_computed = False
 
     @abstractmethod
     def map_reduce[T](self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
@@ -84,7 +84,12 @@ class Data(ABC):
 
     @property
     def is_small(self) -> bool:
-        return self.in_memory and not self.on_device and self.n * (self.p + self.k) <= _SMALL
+        return self.is_cheap_to_read and self.n * (self.p + self.k) <= _SMALL
+
+    @property
+    def is_cheap_to_read(self) -> bool:
+        """Whether another pass over the rows costs little beside their cross-products."""
+        return self.in_memory and not (self.on_device or self.is_computed)
 
     @property
     def stays_sparse(self) -> bool:

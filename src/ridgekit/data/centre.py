@@ -1,5 +1,6 @@
 """Where the columns are centred, and products with rows as if they were."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -54,6 +55,16 @@ class Centre:
 
     def times(self, coef: Array) -> CentredProduct:
         return CentredProduct(coef, self.x_offset @ coef)
+
+    def fitted(self, rows: Rows, span: range, coef: Array, size: int = 0) -> Iterator[Block]:
+        """Yield blocks of √w(X - x̄) coef and of √w(Y - ȳ)."""
+        origin, product = self.x_origin, self.times(coef)
+        if rows.is_computed:
+            # One product with the features then does the work of two.
+            product = CentredProduct(rows.X.basis @ coef, origin @ coef + product.offset)
+            rows, origin = replace(rows, X=replace(rows.X, basis=None)), np.zeros(rows.X.width)
+        for block in rows.blocks(span, origin, self.y_origin, size=size):
+            yield Block(block.rows, product(block.X, block.root), self.y_of(block), block.root)
 
     def transpose_times(self, X: Array, root: Array, vectors: Array) -> Array:
         """Return (X - x̄)'√w vectors, (p, j), for rows as in `CentredProduct`."""

@@ -14,6 +14,7 @@ from ridgekit.backend.checksum import checksum
 from ridgekit.backend.sparse import row_range, shifted, stack_rows
 from ridgekit.backend.threads import SERIAL_ORDERS, blas_for_fit, blocks, map_spans
 from ridgekit.data.base import Chosen, Data
+from ridgekit.data.computed import Computed
 from ridgekit.exceptions import warn
 from ridgekit.numerics.tolerances import LARGEST
 
@@ -39,7 +40,7 @@ class Rows(Data):
     """Rows in memory.
 
     Attributes:
-        X: (N, p), dense of any real type, or CSR.
+        X: (N, p), dense of any real type, CSR, or `Computed`.
         Y: (N, k).
         weights: (n,), positive and on the host, or None for ones.
         index: (n,), the rows of X and Y in use, or None for all.
@@ -68,6 +69,7 @@ class Rows(Data):
         self.k = self.Y.shape[1]
         if type(X) is not np.ndarray:
             self.is_sparse, self.on_device = validation.is_sparse(X), on_device(X)
+            self.is_computed = isinstance(X, Computed)
 
     @classmethod
     def of(cls, X: Array, y: Array, weights: Array | None, **others: Any) -> Rows:

@@ -305,14 +305,9 @@ class KernelRidgeCV(_KernelModel, Tuned):
                 for kernel in kernels:
                     solver = None  # One kernel matrix at a time.
                     solver, as_dual = self._solver(rows, kernel)
-                    if not (tuning and solver.data.in_memory):
-                        # Folds of columns that are made in passes hold those columns' products.
-                        problem = (
-                            Problem(rows, uniform(rows.p))
-                            if solver.data.in_memory
-                            else solver.problem
-                        )
-                        tuning = self._tuning(problem, X, y, sample_weight, params)
+                    tuning = tuning or self._tuning(
+                        Problem(rows, uniform(rows.p)), X, y, sample_weight, params
+                    )
                     best, solution = tuned_fit(solver, tuning)
                     fits.append((best, as_dual(solution)))
                     advance(len(fits) / len(kernels))

@@ -68,8 +68,8 @@ class Tuned(Routing):
         if (needs_scorer or stores) and not is_at_hand:
             raise Undefined(
                 "This scorer, like store_cv_results, needs every held-out prediction. "
-                "On a cluster, or for many rows with n_components, use neither, nor a classifier's "
-                "cv. On huge sparse data pass cv=5."
+                "On a cluster use neither, nor a classifier's cv. "
+                "On huge sparse data pass cv=5."
             )
         scorer = self._scoring(problem, X, y, for_scorer, per_target) if needs_scorer else None
         criterion = "loo" if is_scored else self.criterion

@@ -68,7 +68,10 @@ class Tuning:
         """Return what to minimise for these blocks of targets."""
         if self.splits:
             options = bool(self.scorer and self.scorer.needs_coef), len(parts) == 1
-            sets = [folds_of(self.splits.solver(one), self.splits.pairs, *options) for one in parts]
+            sets = []
+            for one in parts:
+                splits = self.splits if self.scorer else self.splits.for_moments(one.data)
+                sets.append(folds_of(splits.solver(one), splits.pairs, *options))
             return FoldObjective(sets, self)
         if CRITERIA[self.criterion].formula:
             return CriterionObjective(parts, self)

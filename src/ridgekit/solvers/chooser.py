@@ -88,11 +88,7 @@ def choose_solvers(problem: Problem, one_alpha: bool = False) -> Iterator[Route]
                 yield ExactIterative
             # Halving the cost of X'X must outweigh a pass or two for corrections.
             is_broad = p >= 256 + 32 * data.k and n >= 4 * p
-            if (
-                is_broad
-                and data.in_memory
-                and not (data.products or data.is_sparse or data.on_device)
-            ):
+            if is_broad and data.is_cheap_to_read and not (data.products or data.is_sparse):
                 yield MixedCholesky
             yield PrimalCholesky
         if problem.is_for_errors and penalty.is_diagonal:

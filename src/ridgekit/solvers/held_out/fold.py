@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ridgekit.backend.arrays import Array, added_at, column_dots, host, like, namespace, take, zeros
+from ridgekit.backend.arrays import Array, column_dots, host, like, namespace, take, zeros
 from ridgekit.backend.threads import blas_for, blocks
 from ridgekit.data.cross_products import CrossProducts
 from ridgekit.data.rows import Rows
@@ -81,40 +81,47 @@ def _ratio(products: Array, squares: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class ErrorCurve:
-    """yy + Σ single/(λ + alpha) + Σ double/(λ + alpha)², with λ in units of `unit`."""
+    """yy + Σ single/(λ + alpha) + Σ double/(λ + alpha)², with λ in units of `unit`.
+
+    The double poles' terms are `own` times z², which is not kept, since new memory is slow to get.
+    The poles at `crowded` add `shared`.
+    """
 
     poles: Array
     unit: float
     yy: Array
     single: Array
-    double: Array
+    z: Array
+    own: Array
+    crowded: Array
+    shared: Array
 
     @classmethod
     def of(cls, spectrum: Spectrum, moments: Moments) -> ErrorCurve:
-        xp, d = namespace(spectrum.d), spectrum.d
+        """`moments.py` is overwritten."""
+        xp, d, z = namespace(spectrum.d), spectrum.d, spectrum.z
         size = float(abs(d[0])) if spectrum.rank else 1.0
-        poles, c = d / size * abs(d / size), (d / size)[:, None] * spectrum.z
-        G = moments.pp / size**2
+        poles, scale = d / size * abs(d / size), d / size / size
+        G = moments.pp * scale * scale[:, None]
         gaps = poles - poles[:, None]
         close = abs(gaps) <= _CLOSE * abs(poles)[:, None]
         close = close & close.T
-        single = (G * (2 / xp.where(close, xp.inf, gaps))) @ c
-        single -= moments.py * (2 / size)
-        single *= c
+        single, py = (G * (2 / xp.where(close, xp.inf, gaps))) @ z, moments.py
+        if py is not None:
+            py *= 2 * scale[:, None]
+            single -= py
+        single *= z
         # Few poles have a close neighbour, and only those need a product.
-        double = c * xp.linalg.diagonal(G)[:, None]
-        if (some := np.flatnonzero(host(xp.count_nonzero(close, axis=1)) > 1)).size:
-            near = take(take(xp.where(close, G, 0.0), some), some, 1)
-            near = near * like(1 - np.eye(len(some)), G)
-            double = added_at(double, some, near @ take(c, some))
-        double *= c
-        return cls(poles, size**2, moments.yy, single, double)
+        crowded, shared = np.flatnonzero(host(xp.count_nonzero(close, axis=1)) > 1), z[:0, :]
+        if crowded.size:
+            near = take(take(xp.where(close, G, 0.0), crowded), crowded, 1)
+            shared = take(z, crowded)
+            shared = shared * ((near * like(1 - np.eye(len(crowded)), G)) @ shared)
+        return cls(poles, size**2, moments.yy, single, z, xp.linalg.diagonal(G), crowded, shared)
 
     @cached_property
-    def _norms(self) -> Array:
-        return namespace(self.poles).stack(
-            [column_dots(a, a) ** 0.5 for a in (self.single, self.double)]
-        )
+    def _single_norms(self) -> Array:
+        return column_dots(self.single, self.single) ** 0.5
 
     @np.errstate(over="ignore", invalid="ignore", divide="ignore")
     def __call__(self, alphas: Array, is_balanced: bool = False) -> Array | None:
@@ -126,13 +133,15 @@ class ErrorCurve:
         first = inverse = 1 / (scaled + self.poles)
         if is_balanced:
             first = inverse * (1 - self.poles) / (scaled + 1)
-        errors = self.yy + first @ self.single + inverse**2 @ self.double
-        allowed = errors * (_TOLERANCE / (4 * EPS)) - self.yy
+        sizes = errors = self.yy + (inverse**2 * self.own) @ (self.z * self.z)
+        if self.crowded.size:
+            second = take(inverse, self.crowded, 1) ** 2
+            sizes, errors = sizes + second @ abs(self.shared), errors + second @ self.shared
+        errors = errors + first @ self.single
+        allowed = errors * (_TOLERANCE / (4 * EPS)) - sizes
         # Cauchy's bound on the terms' sizes mostly spares adding them up.
-        lengths = xp.stack([xp.linalg.vector_norm(a, axis=1) for a in (first, inverse**2)], axis=1)
-        is_sound = xp.all(lengths @ self._norms <= allowed) or xp.all(
-            abs(first) @ abs(self.single) + inverse**2 @ abs(self.double) <= allowed
-        )
+        bound = xp.linalg.vector_norm(first, axis=1)[:, None] * self._single_norms
+        is_sound = xp.all(bound <= allowed) or xp.all(abs(first) @ abs(self.single) <= allowed)
         return host(errors) if bool(is_sound) else None
 
 
@@ -180,7 +189,7 @@ class Fold:
             Y = host(self.test.y())[:, lost]
             if (np.ptp(Y, axis=0) > _ROUNDING * np.abs(Y[0])).any():
                 return None
-        curve = ErrorCurve.of(self.spectrum, Moments(pp - p[:, None] * p / weight, 0.0, 0.0, p, y))
+        curve = ErrorCurve.of(self.spectrum, Moments(pp - p[:, None] * p / weight, None, 0.0, p, y))
         products, sums = (py - p[:, None] * y / weight) * z, p[:, None] * z / weight**0.5
         return curve, products, sums, np.where(lost, 0.0, squares)
 
@@ -189,16 +198,10 @@ class Fold:
         errors = namespace(self.spectrum.d).concat(list(self._errors(alphas)))
         return host(errors) / host(self.test.root_weights())[:, None, None]
 
-    def _products(self, coef: Array, span: range) -> Iterator[tuple[Array, Array, Array]]:
-        """Yield blocks of X coef and of y, about the training centre and times √w, and √w."""
-        fitted = (centre := self.spectrum.centre).times(coef)
-        for block in self.test.blocks(span, centre.x_origin, centre.y_origin):
-            yield fitted(block.X, block.root), centre.y_of(block), block.root
-
     def _errors(self, alphas: Array) -> Iterator[Array]:
         xp, test = namespace(self.spectrum.d), self.test
         coef = xp.reshape(xp.permute_dims(self.spectrum.coef_path(alphas), (1, 0, 2)), (test.p, -1))
-        for fitted, Y, _ in self._products(coef, range(test.n)):
+        for _, fitted, Y, _ in self.spectrum.centre.fitted(test, range(test.n), coef):
             yield Y[:, None, :] - xp.reshape(fitted, (-1, len(alphas), test.k))
 
     @cached_property
@@ -230,8 +233,8 @@ class Fold:
             basis = namespace(basis).concat([basis, reduction.free / scale[:, None]], axis=1)
 
         def sums(span: range) -> Moments:
-            parts = self._products(basis, span)
-            return reduce(_add, (self._of_block(r, *part) for part in parts))
+            parts = self.spectrum.centre.fitted(self.test, span, basis)
+            return reduce(_add, (self._of_block(r, P, Y, root) for _, P, Y, root in parts))
 
         spans = self.test.spans(sums, self.test.p + self.test.k, 2 * r * (r + self.test.k))
         return reduce(_add, spans)

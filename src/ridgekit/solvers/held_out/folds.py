@@ -173,19 +173,19 @@ class Refits(Folds):
         return with_shared_products(rows, splits)
 
     @cached_property
-    def _sketched(self) -> list[tuple[AutoSolver | Solver, Rows]]:
+    def _sketched(self) -> list[tuple[Solver, Rows]]:
         """A fold goes the way of the whole. Kept, its sketch is extended and not begun again."""
         pairs = self.given or self.pairs(self.rows)
         return [(Iterative(self.solver.problem.on(train)), test) for train, test in pairs]
 
-    def _solvers(self) -> Iterable[tuple[AutoSolver | Solver, Rows]]:
+    def _solvers(self) -> Iterable[tuple[Problem | Solver, Rows]]:
         if not self.solver.can_decompose:
             return self._sketched
         problem = self.solver.problem
         if self._rotates and self.solver.is_exact_at(self._least_alpha):
             problem = _rotated(problem, self._spectrum(self.solver))
         pairs = self.given or self.pairs(problem.rows)
-        return ((AutoSolver(problem.on(train)), test) for train, test in pairs)
+        return ((problem.on(train), test) for train, test in pairs)
 
     def _spectrum(self, solver: AutoSolver | Solver) -> Spectrum:
         spectrum = solver.spectrum(self._least_alpha, Wanted.FITS)
@@ -202,8 +202,12 @@ class Refits(Folds):
             self._kept = list(map(self._fold, self._solvers()))
         return iter(self._kept or map(self._fold, self._solvers()))
 
-    def _fold(self, pair: tuple[AutoSolver | Solver, Rows]) -> Fold:
-        return Fold(self._spectrum(pair[0]), pair[1])
+    def _fold(self, pair: tuple[Problem | Solver, Rows]) -> Fold:
+        # A solver holds a copy of its targets, so it is made here, and not kept.
+        train, test = pair
+        spectrum = self._spectrum(AutoSolver(train) if isinstance(train, Problem) else train)
+        is_narrow = test.p <= self.rows.n and not spectrum.is_estimate
+        return Fold(spectrum.detached() if is_narrow else spectrum, test)
 
     def _side_by_side(self, work: Callable[[Any], Any], items: list[Any]) -> list[Any]:
         order, count = min(self.rows.n, self.rows.p), len(items)

@@ -32,14 +32,11 @@ def left_blocks(
         yield from ((part, spectrum.left.take(part)) for part in blocks(span, 512))
         return
     centre, z = spectrum.centre, spectrum.all_z
-    whiten = centre.times(spectrum.whitened)
     size = max(_CACHED_ELEMENTS // (rows.p + width + 8), 1024)
-    for block in rows.blocks(span, centre.x_origin, centre.y_origin, size=size):
-        U = whiten(block.X, block.root)
-        weights = 1.0 if rows.weights is None else block.root[:, 0] ** 2
+    for part, U, Y, root in centre.fitted(rows, span, spectrum.whitened, size):
+        weights = 1.0 if rows.weights is None else root[:, 0] ** 2
         leverage = column_dots(U.T, U.T) + rows.fit_intercept / centre.weight * weights
-        residuals = centre.y_of(block) - U @ z
-        yield block.rows, LeftVectors(U[:, z.shape[0] - spectrum.rank :], residuals, 1 - leverage)
+        yield part, LeftVectors(U[:, z.shape[0] - spectrum.rank :], Y - U @ z, 1 - leverage)
 
 
 def near_one(

@@ -32,7 +32,7 @@ See = Callable[[slice, Array, Array], None]
 @np.errstate(all="ignore")
 def press(rows: Data, spectrum: Spectrum, alphas: Array, see: See | None = None) -> Array | None:
     """Return Σ(e/(1 - h))², (m, k), or None where this is no faster or too rough."""
-    if not isinstance(rows, Rows) or rows.on_device or rows.is_wide or not spectrum.noise:
+    if not (isinstance(rows, Rows) and rows.is_cheap_to_read and spectrum.noise) or rows.is_wide:
         return None
     if spectrum.rank < _LEAST_RANK or rows.k > _MOST_TARGETS or spectrum.reduction:
         return None

@@ -40,21 +40,29 @@ class Splits(NamedTuple):
         """The pairs count the rows marked as `used`. Those that go together make one cell."""
         if data.in_memory:
             return cls(pairs)
-        cells = np.zeros(data.n, dtype=np.intp)
-        for subset in (subset for split in pairs for subset in split):
-            finer = 2 * cells
-            finer[subset] += 1
-            cells = (np.cumsum(np.bincount(finer) > 0) - 1)[finer]
-            if cells.max() >= _MOST_CELLS or np.bincount(subset).max() > 1:
-                raise Undefined(
-                    f"On a cluster, cv must cut the rows into at most {_MOST_CELLS} sets, with no "
-                    "row repeated, as k-fold and time-ordered splits do."
-                )
-        count, by_row = int(cells.max()) + 1, np.zeros(len(used), dtype=np.uint8)
+        if (cells := _cells(data.n, pairs)) is None:
+            raise Undefined(
+                f"On a cluster, cv must cut the rows into at most {_MOST_CELLS} sets, with no "
+                "row repeated, as k-fold and time-ordered splits do."
+            )
+        by_row = np.zeros(len(used), dtype=np.uint8)
         by_row[used] = cells
-        rows, labels = _compressed(data, lambda part: by_row[part.names(np.arange(part.n))], count)
+        return cls._of_cells(data, pairs, cells, lambda part: by_row[part.names(np.arange(part.n))])
+
+    @classmethod
+    def _of_cells(
+        cls, data: Data, pairs: list[Split], cells: Array, cell_of: Callable[[Rows], Array]
+    ) -> Splits:
+        rows, labels = _compressed(data, cell_of, int(cells.max()) + 1)
         found = ([np.flatnonzero(np.isin(labels, cells[some])) for some in pair] for pair in pairs)
         return cls([(train, test) for train, test in found if test.size], rows)
+
+    def for_moments(self, data: Data) -> Splits:
+        """Compress rows that are dear to compute, so that no fold reads them again."""
+        if not data.is_computed or len(self.pairs) > min(_MOST_CELLS, data.n // (4 * data.p)):
+            return self
+        cells = _cells(data.n, self.pairs)
+        return self if cells is None else self._of_cells(data, self.pairs, cells, lambda _: cells)
 
     @classmethod
     def of_single_rows(cls, data: Data) -> Splits | None:
@@ -66,6 +74,18 @@ class Splits(NamedTuple):
     def solver(self, whole: AutoSolver) -> AutoSolver:
         """Return the solver of the rows that the pairs refer to."""
         return whole.on(self.stand_in or whole.data)
+
+
+def _cells(n: int, pairs: list[Split]) -> Array | None:
+    """Label alike the rows that always go together. Return None if that takes too many labels."""
+    cells = np.zeros(n, dtype=np.intp)
+    for subset in (subset for split in pairs for subset in split):
+        finer = 2 * cells
+        finer[subset] += 1
+        cells = (np.cumsum(np.bincount(finer) > 0) - 1)[finer]
+        if cells.max() >= _MOST_CELLS or np.bincount(subset).max() > 1:
+            return None
+    return cells
 
 
 def _compressed(data: Data, cell_of: Callable[[Rows], Array], count: int) -> tuple[Rows, Array]:

@@ -32,7 +32,7 @@ class _Tall(Decomposition):
 
     def solution(self, spectrum: Spectrum, alphas: Array) -> Solution:
         solution, data, small = super().solution(spectrum, alphas), self.data, self.data.is_small
-        affordable = small or (self.corrects_large_data and data.in_memory and not data.on_device)
+        affordable = small or (self.corrects_large_data and data.is_cheap_to_read)
         is_finite = spectrum.rank and alphas.max() <= 1 / SMALLEST
         if not (affordable and self.penalty.is_scaling and is_finite):
             return solution
