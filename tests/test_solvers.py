@@ -24,13 +24,13 @@ from ridgekit.solvers.routes.cholesky import (
     DualCholesky,
     MixedCholesky,
     PrimalCholesky,
-    TinyCholesky,
 )
 from ridgekit.solvers.routes.iterative import ExactIterative, Iterative
 from ridgekit.solvers.routes.kernel import KernelCg, KernelCholesky, KernelEigh
 from ridgekit.solvers.routes.positive import Nnls, Swaps, WarmSwaps
 from ridgekit.solvers.routes.projected import ProjectedEigh
 from ridgekit.solvers.routes.tall import FactorSvd, GramEigh, RoughFactorSvd
+from ridgekit.solvers.routes.tiny import TinyCholesky
 from ridgekit.solvers.routes.wide import CompleteSvd, DualEigh
 
 ALPHA = 0.7

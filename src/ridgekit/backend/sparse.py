@@ -33,7 +33,7 @@ def shifted(X: Array, origin: Array) -> Array:
 
 def stack_rows(matrices: Sequence[Array]) -> Array:
     if all(isinstance(matrix, np.ndarray) for matrix in matrices):
-        return np.vstack(matrices)
+        return np.concatenate(matrices)
     from scipy import sparse
 
     return sparse.vstack([sparse.csr_array(matrix) for matrix in matrices], format="csr")

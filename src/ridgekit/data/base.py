@@ -12,6 +12,7 @@ import numpy as np
 
 from ridgekit.backend.arrays import Array
 from ridgekit.backend.threads import SERIAL_ORDERS
+from ridgekit.data.bordered import Bordered
 
 if TYPE_CHECKING:
     from ridgekit.data.cross_products import CrossProducts
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 Chosen = dict[int, Array]
 # Up to this size a further pass, even a compensated one, takes a few milliseconds at most.
 _SMALL = 2**17
+_TINY_COLUMNS = 64
 
 
 @dataclass(eq=False, kw_only=True)
@@ -85,6 +87,15 @@ class Data(ABC):
     @property
     def is_small(self) -> bool:
         return self.is_cheap_to_read and self.n * (self.p + self.k) <= _SMALL
+
+    @property
+    def is_tiny(self) -> bool:
+        """Whether the number of NumPy calls in a fit matters more than a copy of the data."""
+        return self.p <= _TINY_COLUMNS and self.is_small
+
+    def bordered(self) -> Bordered | None:
+        """Return products of tiny data that may be overwritten, unless its rows need more care."""
+        return None
 
     @property
     def is_cheap_to_read(self) -> bool:

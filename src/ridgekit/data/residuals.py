@@ -48,20 +48,22 @@ class CompensatedResiduals:
 
     def __init__(self, rows: Rows, centre: Centre) -> None:
         self.weights = 1.0 if rows.weights is None else rows.weights[:, None]
-        X = np.hstack([rows.x(), np.ones((rows.n, 1))], dtype=np.float64)
-        self.X, self.X_rest, self.norms = split_about(X, np.append(centre.x_origin, 0.0))
-        self.Y, self.Y_rest, _ = split_about(rows.y().astype(np.float64), centre.y_origin)
+        parts = [rows.x(), np.ones((rows.n, 1)), rows.y()]
+        origin, end = np.concatenate((centre.x_origin, [0.0], centre.y_origin)), rows.p + 1
+        coarse, rest, norms = split_about(parts, origin)
+        self.X, self.X_rest, self.norms = coarse[:, :end], rest[:, :end], norms[:end]
+        self.Y, self.Y_rest, self.y_norms = coarse[:, end:], rest[:, end:], norms[end:]
 
     def gradient(self, coef: Array) -> Array:
         """Return [X 1]'W(Y - [X 1] coef), with X and Y taken about the origin."""
-        size = self.norms @ np.abs(coef) + np.linalg.norm(self.Y, axis=0)
+        size = self.norms @ np.abs(coef) + self.y_norms
         coarse, rest = split_at(coef, coarse_step(size) / self.norms[:, None])
         exact, small = two_sum(self.Y, -(self.X @ coarse))
         small += self.Y_rest - self.X @ rest - self.X_rest @ coef
         # The two parts can cancel, and X'small is only as good as float64.
         exact, small = two_sum(exact, small)
         exact, small = self.weights * exact, self.weights * small
-        R, R_rest = split_at(exact, coarse_step(np.linalg.norm(exact, axis=0)))
+        R, R_rest = split_at(exact, coarse_step(np.sqrt(column_dots(exact, exact))))
         return self.X.T @ R + (self.X.T @ (R_rest + small) + self.X_rest.T @ (exact + small))
 
 
@@ -69,5 +71,5 @@ def exact_intercept(centre: Centre, coef: Array, last_step: Array) -> Array:
     """Return the intercept of coef + last_step, whose last rows are intercepts at the origin."""
     parts = halves(coef[:-1])
     terms = [-x[:, None] * half for x in halves(centre.x_origin) for half in parts]
-    terms += [centre.y_origin, coef[-1], last_step[-1], -centre.x_origin @ last_step[:-1]]
-    return np.array([math.fsum(column) for column in np.vstack(terms).T.tolist()])
+    terms += [[centre.y_origin, coef[-1], last_step[-1], -centre.x_origin @ last_step[:-1]]]
+    return np.array([math.fsum(column) for column in np.concatenate(terms).T.tolist()])

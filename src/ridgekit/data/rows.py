@@ -14,6 +14,7 @@ from ridgekit.backend.checksum import checksum
 from ridgekit.backend.sparse import row_range, shifted, stack_rows
 from ridgekit.backend.threads import SERIAL_ORDERS, blas_for_fit, blocks, map_spans
 from ridgekit.data.base import Chosen, Data
+from ridgekit.data.bordered import Bordered
 from ridgekit.data.computed import Computed
 from ridgekit.exceptions import warn
 from ridgekit.numerics.tolerances import LARGEST
@@ -104,6 +105,12 @@ class Rows(Data):
     @property
     def dtype(self) -> Any:
         return np.float32 if self.X.dtype == np.float32 else np.float64
+
+    def bordered(self) -> Bordered | None:
+        if self.index is not None or self.shift is not None:
+            return None
+        X = self.x() if self.is_sparse else self.X
+        return Bordered.of(X, self.Y, self.weights, self.fit_intercept)
 
     def checksum(self) -> int:
         X = [self.X.data, self.X.indices, self.X.indptr] if self.is_sparse else [self.X]

@@ -25,12 +25,14 @@ def halves(values: Array) -> tuple[Array, Array]:
     return split_at(values, coarse_step(values))
 
 
-def split_about(values: Array, origin: Array) -> tuple[Array, Array, Array]:
-    """Split `values` less `origin`. The remainder overwrites them, as new memory is slow to get."""
-    coarse = values - origin
+def split_about(parts: list[Array], origin: Array) -> tuple[Array, Array, Array]:
+    """Split matrices side by side, less `origin`. Also return a bound on each column's norm."""
+    # One allocation for both, as new memory is slow to get.
+    coarse, values = np.empty((2, len(parts[0]), len(origin)))
+    np.subtract(np.concatenate(parts, axis=1, out=values), origin, out=coarse)
     grid = coarse_step(np.maximum(np.sqrt(column_dots(coarse, coarse)), 1e-150))
     # Splitting before subtracting keeps the subtraction exact.
-    np.rint(np.divide(values, grid, out=coarse), out=coarse)
+    np.rint(np.multiply(values, 1 / grid, out=coarse), out=coarse)
     values -= np.multiply(coarse, grid, out=coarse)
     coarse_origin, rest_origin = split_at(origin, grid)
     coarse -= coarse_origin

@@ -20,7 +20,6 @@ from ridgekit.solvers.routes.cholesky import (
     DualCholesky,
     MixedCholesky,
     PrimalCholesky,
-    TinyCholesky,
 )
 from ridgekit.solvers.routes.iterative import ExactIterative, Iterative, affordable_iterations
 from ridgekit.solvers.routes.kernel import (
@@ -32,6 +31,7 @@ from ridgekit.solvers.routes.kernel import (
 from ridgekit.solvers.routes.positive import Nnls, Swaps, WarmSwaps
 from ridgekit.solvers.routes.projected import ProjectedEigh
 from ridgekit.solvers.routes.tall import FactorSvd, GramEigh, RoughFactorSvd
+from ridgekit.solvers.routes.tiny import TinyCholesky
 from ridgekit.solvers.routes.wide import CompleteSvd, DualEigh
 
 Route = Callable[[Problem], Solver]
@@ -41,8 +41,6 @@ Route = Callable[[Problem], Solver]
 MOST_TO_FACTORISE = 5000
 # Wide sparse data whose XX' is too rough is made dense up to this many elements, to stay exact.
 _MOST_TO_DENSIFY = 2**25
-# Within these sizes, the number of NumPy calls matters more than a copy of the data.
-_TINY_COLUMNS, _TINY_ELEMENTS = 64, 2**17
 # Iterations seldom reach a factorisation's digits in fewer steps, and the attempt would be lost.
 _FEWEST_ITERATIONS, _FEWEST_KERNEL_STEPS = 40, 20
 # Past this many columns, NNLS's adding one at a time costs more than a few passes to swap many.
@@ -81,8 +79,7 @@ def choose_solvers(problem: Problem, one_alpha: bool = False) -> Iterator[Route]
         yield Iterative if may_iterate and n * p > _MOST_TO_DENSIFY else CompleteSvd
     else:
         if one_alpha and penalty.is_diagonal:
-            is_tiny = p <= _TINY_COLUMNS and n * (p + data.k) <= _TINY_ELEMENTS
-            if is_tiny and penalty.is_plain and not data.on_device:
+            if penalty.is_plain and data.is_tiny:
                 yield TinyCholesky
             if _iterating_may_pay(problem):
                 yield ExactIterative

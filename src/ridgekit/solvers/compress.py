@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from ridgekit.backend.arrays import Array
+from ridgekit.backend.sparse import stack_rows
 from ridgekit.backend.threads import SERIAL_ORDERS, blas_for_fit
 from ridgekit.data.base import Chosen, Data
+from ridgekit.data.bordered import Bordered
 from ridgekit.data.centre import Centre, Pilot, origins
 from ridgekit.data.constant import extent_of, is_level, joined, levelled
-from ridgekit.data.cross_products import MOST_CANCELLATION, centred, cross_products
+from ridgekit.data.cross_products import MOST_CANCELLATION, CrossProducts, centred, cross_products
 from ridgekit.data.rows import Rows
 from ridgekit.numerics.contrasts import Contrasts
 from ridgekit.numerics.tolerances import LARGEST, SMALLEST
@@ -24,6 +26,8 @@ from ridgekit.solvers.routes.factor import factorize
 _PENDING_ELEMENTS = 2**20
 # Each separate batch has a cost of its own, and adds a rounding to the running products.
 _MOST_PIECES = 64
+# Up to this many columns, a solve takes too little time for the BLAS's threads to be set.
+_TINY_COLUMNS = 120
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +80,7 @@ class Compressed:
 
     @cached_property
     def _gram(self) -> Array:
-        """The cross-products of [1 X Y]. Once asked for, they are kept up to date."""
+        """The lower triangle of the products of [1 X Y]. Once asked for, it is kept up to date."""
         return sum(map(_gram_of, self.pieces))
 
     def data(self) -> Data:
@@ -84,10 +88,7 @@ class Compressed:
         data = _Unstacked(self)
         if self.extent is not None or self.pieces[0].is_sparse or data.is_wide or data.k > data.p:
             return self.rows()
-        gram, x, y = self._gram, slice(1, data.p + 1), slice(data.p + 1, None)
-        sums = Centre(np.zeros(data.p), gram[0, x], np.zeros(data.k), gram[0, y], gram[0, 0])
-        data.products = centred(sums, gram[x, x].copy(), gram[x, y].copy(), gram.diagonal()[y] + 0)
-        return data if data.products.cancellation < MOST_CANCELLATION else self.rows()
+        return data
 
     def about(self, x_origin: Array, y_origin: Array) -> Compressed:
         dx, dy = x_origin - self.x_origin, y_origin - self.y_origin
@@ -99,7 +100,11 @@ class Compressed:
         # Made-up rows could hide a real spread, so only constant columns are judged by their size.
         shift = None if self.extent is None else self.x_origin * is_level(self.extent)
         count = sum(piece.count for piece in self.pieces)
-        rows = replace(Rows.stack(self.pieces), stands_for=count, shift=shift)
+        pieces = self.pieces
+        X, Y = stack_rows([one.X for one in pieces]), np.concatenate([one.Y for one in pieces])
+        weighted = any(one.weights is not None for one in pieces)
+        weights = np.concatenate([one.row_weights() for one in pieces]) if weighted else None
+        rows = Rows(X, Y, weights, stands_for=count, shift=shift)
         return levelled(rows, self.extent)
 
 
@@ -111,6 +116,20 @@ class _Unstacked(Data):
     def __init__(self, whole: Compressed) -> None:
         self._whole, first = whole, whole.pieces[0]
         self.n, self.p, self.k = whole.n, first.p, first.k
+
+    @cached_property
+    def products(self) -> CrossProducts | None:  # type: ignore[override]
+        gram, x, y = self._whole._gram, slice(1, self.p + 1), slice(self.p + 1, None)
+        sums = Centre(np.zeros(self.p), gram[x, 0], np.zeros(self.k), gram[y, 0], gram[0, 0])
+        products = centred(sums, gram[x, x].copy(), gram[y, x].T.copy(), gram.diagonal()[y] + 0)
+        return products if products.cancellation < MOST_CANCELLATION else None
+
+    @property
+    def is_tiny(self) -> bool:
+        return self.p <= _TINY_COLUMNS
+
+    def bordered(self) -> Bordered:
+        return Bordered(self._whole._gram.copy(), np.zeros(1 + self.p + self.k))
 
     @cached_property
     def _rows(self) -> Rows:
@@ -148,10 +167,7 @@ def _finite(rows: Rows, dx: Array, dy: Array) -> Rows:
 
 
 def _gram_of(rows: Rows) -> Array:
-    A = np.concatenate((np.ones((rows.n, 1)), rows.X, rows.Y), axis=1)
-    A = A if rows.weights is None else A * rows.root_weights()[:, None]
-    # On a few rows the symmetric product is the slower one.
-    return A.T.dot(A.copy() if rows.n < 32 else A)
+    return Bordered.of(rows.x(), rows.Y, rows.weights, centred=False).gram
 
 
 def _most_pending(rows: Rows) -> float:

@@ -2,21 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cache
 
 import numpy as np
-from scipy.linalg import lapack
 
 from ridgekit.backend.arrays import Array, host, namespace
 from ridgekit.backend.threads import SERIAL_CHOLESKY
-from ridgekit.data.constant import SUSPECT
 from ridgekit.data.cross_products import CrossProducts, cross_products, read_products
-from ridgekit.data.rows import Rows
 from ridgekit.model.outer_products import OuterProducts
 from ridgekit.model.problem import Problem
 from ridgekit.model.solution import Solution
 from ridgekit.numerics.cholesky import PROBES, Cholesky, probes, relative_size
-from ridgekit.numerics.tolerances import EPS, GOAL, ROUGH, SINGLE_EPS, SMALLEST, TOLERANCE
+from ridgekit.numerics.tolerances import EPS, GOAL, ROUGH, SINGLE_EPS, TOLERANCE
 from ridgekit.solvers.base import Solver
 from ridgekit.solvers.routes.refine import MOST_STEPS, NormalEquations
 
@@ -24,8 +20,6 @@ from ridgekit.solvers.routes.refine import MOST_STEPS, NormalEquations
 _SINGLE_ROUGH = 0.02
 # Past this variance inflation among the large columns, Woodbury's identity loses digits.
 _MOST_INFLATION = 100.0
-_FIRST_ROWS = 32
-_upper = cache(lambda size: np.tri(size).T)
 
 
 class _OneAlpha(Solver, ABC):
@@ -153,58 +147,3 @@ def _dual_inverse(cholesky: Cholesky, H: Array) -> Callable[[Array], tuple[Array
         return cholesky.solve(y - H @ large), large
 
     return solve
-
-
-class TinyCholesky(Solver):
-    """Solves the normal equations of [1 X] under a plain penalty.
-
-    Anything unusual, NaN included, fails its test of accuracy and is left to the next solver.
-    """
-
-    def solve(self, alphas: Array) -> Solution | None:
-        rows = self.data
-        if isinstance(rows, Rows) and rows.index is None and rows.shift is None:
-            return _tiny(rows, float(alphas[0]))
-        return None
-
-
-@np.errstate(all="ignore")
-def _tiny(rows: Rows, alpha: float) -> Solution | None:
-    X, Y, n, p, k = rows.X, rows.Y, rows.n, rows.p, rows.k
-    free = int(rows.fit_intercept)
-    size = free + p
-    A = np.empty((size + k, n))
-    A[:free], A[free:size], A[size:] = 0.0, (X if type(X) is np.ndarray else rows.x()).T, Y.T
-    if free:
-        # Near the mean, the intercept is nearly orthogonal to the columns.
-        origin = A[:, :_FIRST_ROWS].sum(axis=1, keepdims=True) / min(n, _FIRST_ROWS)
-        origin[0] = -1.0
-        A -= origin
-    if rows.weights is not None:
-        A *= np.sqrt(rows.weights)
-    # For so few columns the general product, which a copy selects, is the faster.
-    gram = A.dot((A.copy() if size <= 20 and n > 400 else A).T)
-    diagonal = gram.ravel()[:: size + k + 1]
-    if free:
-        first = origin[:size, 0]
-        # A column that may be constant but for rounding.
-        if np.count_nonzero(diagonal[:size] < first * first * (SUSPECT * diagonal[0])):
-            return None
-    diagonal[free:size] += alpha
-    factor, slopes, info = lapack.dposv(gram[:size, :size], gram[:size, size:])
-    if info:
-        return None
-    # Solving for the identity would wake the BLAS's threads.
-    root = lapack.dtrtri(factor * _upper(size), overwrite_c=1)[0]
-    inverse = root.dot(root.T)
-    coef, squares = slopes.copy(), diagonal[:size]
-    if free:
-        # Row 0 becomes the intercept at zero, not at the origin.
-        coef[0], inverse[0] = origin[size:, 0] - first.dot(coef), first.dot(inverse)
-    # Each product errs by about eps times the norms of its two columns.
-    shaken = squares.dot(slopes * slopes) + diagonal[size:]
-    errors = (inverse * inverse).dot(squares)[:, None] * (shaken * (2 * (EPS / GOAL) ** 2))
-    sound = np.count_nonzero(errors + SMALLEST < coef * coef) == coef.size
-    if not (sound and min(diagonal.tolist()) > SMALLEST):
-        return None
-    return Solution(coef[free:], coef[0] * free, "cholesky")

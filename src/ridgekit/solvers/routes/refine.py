@@ -76,14 +76,14 @@ class NormalEquations:
         centre = self.centre
         residuals = CompensatedResiduals(self.data.at_hand("Refinement"), centre)
         # The intercept at the origin is refined too, as a last row.
-        current = np.vstack([coef, centre.y_offset - centre.x_offset @ coef])
+        current = np.concatenate((coef, [centre.y_offset - centre.x_offset @ coef]))
         previous = 1.0
         for count in range(MOST_STEPS):
             gradient = residuals.gradient(current)
             total = gradient[-1] * self.data.fit_intercept
             centred = gradient[:-1] - centre.x_offset[:, None] * total
             slopes = self.inverse(centred - self.ridge * current[:-1])
-            step = np.vstack([slopes, total / centre.weight - centre.x_offset @ slopes])
+            step = np.concatenate((slopes, [total / centre.weight - centre.x_offset @ slopes]))
             size = relative_size(slopes * self.norms, current[:-1] * self.norms)
             stalled = not size < previous / 4
             if size < GOAL or (stalled and count > 1):
