@@ -96,6 +96,13 @@ def double(array: Array) -> Array:
     return xp.astype(array, xp.float64, copy=False)
 
 
+def subtract(X: Array, origin: Array, out: Array) -> Array:
+    """Write X less `origin` to `out`, converting first, since a ufunc is slow to convert."""
+    if X.dtype != out.dtype:
+        out[...], X = X, out
+    return np.subtract(X, origin, out=out)
+
+
 def take(array: Array, positions: Any, axis: int = 0) -> Array:
     """Index one axis by a slice, or by a NumPy array of positions."""
     if isinstance(positions, slice) or not on_device(array):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn, Self
 import numpy as np
 
 from ridgekit.backend import validation
-from ridgekit.backend.arrays import Array, double, host, like, on_cpu, on_device, take
+from ridgekit.backend.arrays import Array, double, host, like, on_cpu, on_device, subtract, take
 from ridgekit.backend.checksum import checksum
 from ridgekit.backend.sparse import row_range, shifted, stack_rows
 from ridgekit.backend.threads import SERIAL_ORDERS, blas_for_fit, blocks, map_spans
@@ -21,7 +21,7 @@ from ridgekit.numerics.tolerances import LARGEST
 
 _ONE = np.float64(1).tobytes()
 # Larger blocks take fewer calls, and smaller ones stay in cache, or in a device's memory.
-_BLOCK_ELEMENTS = 2**19
+_BLOCK_ELEMENTS = 2**17
 _DEVICE_ELEMENTS = 2**25
 # Under this share of entries, sparse products beat the BLAS on dense blocks.
 _SPARSE_DENSITY = 0.06
@@ -248,12 +248,12 @@ class Rows(Data):
             if shift is not None or self.weights is not None or not _blas_ready(X):
                 if buffer is None:
                     buffer = np.empty_like(X, dtype=np.float64, subok=False)
-                    if shift is not None and len(span) > size and self.p < 128:
+                    if shift is not None and len(span) > size and self.p < 16:
                         # NumPy broadcasts slowly over short rows.
                         shift = np.full_like(buffer, shift)
                 out = buffer[: len(X)]
                 if shift is not None:
-                    X = np.subtract(X, shift if shift.ndim == 1 else shift[: len(X)], out=out)
+                    X = subtract(X, shift if shift.ndim == 1 else shift[: len(X)], out)
                 if self.weights is not None:
                     X, Y = np.multiply(X, root, out=out), Y * root
                 elif shift is None:

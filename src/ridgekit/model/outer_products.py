@@ -7,7 +7,7 @@ from functools import reduce
 
 import numpy as np
 
-from ridgekit.backend.arrays import Array, column_dots, double, host, like, namespace
+from ridgekit.backend.arrays import Array, column_dots, double, host, like, namespace, subtract
 from ridgekit.backend.sparse import row_range
 from ridgekit.backend.threads import blocks, map_spans, thread_budget
 from ridgekit.data.centre import Centre, Pilot, origins, with_pilot
@@ -253,5 +253,5 @@ def _columns(
         if copy:
             if buffer is None:
                 buffer = np.empty_like(X, dtype=np.float64, subok=False)
-            X = np.subtract(X, origin[part], out=buffer[:, : X.shape[1]])
+            X = subtract(X, origin[part], buffer[:, : X.shape[1]])
         yield part, X
