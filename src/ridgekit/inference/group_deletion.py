@@ -11,7 +11,8 @@ from ridgekit.backend.arrays import Array, grouped
 from ridgekit.backend.threads import blocks, map_spans
 from ridgekit.data.base import Data
 from ridgekit.data.groups import Groups
-from ridgekit.data.rows import Rows
+from ridgekit.data.rows import Block, Rows
+from ridgekit.inference.condensing import condensed, worth_condensing
 from ridgekit.model.spectrum import Spectrum
 from ridgekit.solvers.held_out.whitening import Whitened, Whitening, left_out
 
@@ -108,13 +109,35 @@ class GroupDeletion:
     def _of_part(self, use: Use, number: int, count: int, rows: Rows) -> _Progress:
         codes = self.groups.codes(rows)
         is_due, is_whole = codes % count == number, self._is_whole(codes)
-        whole, rest = np.flatnonzero(is_due & is_whole), np.flatnonzero(is_due & ~is_whole)
+        is_narrow = is_due & is_whole & self._may_condense(rows, codes)
+        whole = np.flatnonzero(is_due & is_whole & ~is_narrow)
+        rest = np.flatnonzero(is_due & ~is_whole)
         total = self._finish(use, codes[whole], lambda members: self._rows(rows, whole[members]))
+        if (narrow := np.flatnonzero(is_narrow)).size:
+            total += self._of_narrow(use, rows, narrow[np.argsort(codes[narrow])], codes)
         waiting = [
             _Waiting(codes[rest[part]], self._rows(rows, rest[part]), np.ones(len(rest[part])))
             for part in blocks(range(len(rest)), rows.n)
         ]
         return _Progress(total, waiting)
+
+    def _may_condense(self, rows: Rows, codes: Array) -> Array:
+        """A group's size still counts where it alone could leave no residual."""
+        spectrum = self.spectrum
+        is_plain = spectrum.left is None and self.groups.sizes.max() < spectrum.residual_df
+        return is_plain and worth_condensing(rows, codes, self._width)
+
+    def _of_narrow(self, use: Use, rows: Rows, positions: Array, codes: Array) -> Array:
+        centre = self.spectrum.centre
+        block = rows.block(positions, centre.x_origin, centre.y_origin)
+        (_, X, Y, root), codes = condensed(block, codes[positions])
+
+        def read(members: Array) -> Array:
+            some = members.ravel()
+            part = Block(some, X[some], Y[some], root[some])
+            return self._whitening.with_residuals(part).reshape(*members.shape, -1)
+
+        return self._finish(use, codes, read)
 
     def _merge(self, use: Use, a: _Progress, b: _Progress) -> _Progress:
         merged = _Progress(a.total + b.total, a.waiting + b.waiting)

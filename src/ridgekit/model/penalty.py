@@ -182,8 +182,8 @@ class Penalty:
         """Like `scales`, but first return which columns vary, and refuse any that underflowed."""
         varies = squares > SMALLEST**2
         count = np.count_nonzero(varies)
-        if count < data.p and (self.standardizes or not count):
-            refuse_underflow(data, np.flatnonzero(~varies))
+        if count < data.p and (doubted := ~varies & (self.standardized | (not count))).any():
+            refuse_underflow(data, np.flatnonzero(doubted))
         return varies, self.scales(squares, weight)
 
 

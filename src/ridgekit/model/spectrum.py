@@ -52,13 +52,14 @@ class Accuracy(NamedTuple):
     noise: float
     least: float
     reach: float
+    tolerance: float = TOLERANCE
 
     def error(self, alpha: float) -> float:
         """Estimate the relative error of results at this alpha."""
         return self.noise and self.noise / (self.least + alpha)
 
     def serves(self, alpha: float) -> bool:
-        return self.error(alpha) <= TOLERANCE and alpha >= self.reach
+        return self.error(alpha) <= self.tolerance and alpha >= self.reach
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +102,7 @@ class Spectrum:
         reduction: Set under a generalised penalty. V is then in the reduced coordinates.
         repeats: Rows left out of n, because they repeat others and would pass for an exact fit.
         floor: The least alpha that a search may consider.
+        tolerance: The relative error that its use allows.
     """
 
     d: Array
@@ -117,6 +119,7 @@ class Spectrum:
     reduction: Reduction | None = None
     repeats: int = 0
     floor: float = 0.0
+    tolerance: float = TOLERANCE
 
     is_estimate: ClassVar[bool] = False
 
@@ -177,7 +180,8 @@ class Spectrum:
 
     @property
     def accuracy(self) -> Accuracy:
-        return Accuracy(self.noise, float(self.d[-1]) ** 2 if self.noise else 0.0, 0.0)
+        least = float(self.d[-1]) ** 2 if self.noise else 0.0
+        return Accuracy(self.noise, least, 0.0, self.tolerance)
 
     def detached(self) -> Spectrum:
         """Return the spectrum with V formed, so that it no longer reads X."""

@@ -21,7 +21,7 @@ from ridgekit.solvers.held_out.leverage import left_blocks
 # With fewer targets, scoring every penalty costs less than the bounds.
 _LEAST_TARGETS = 12
 # Larger blocks take fewer calls, and more memory.
-_BLOCK_ELEMENTS = 2**20
+_BLOCK_ELEMENTS, _BLOCK_ROWS = 2**20, 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +70,9 @@ class ManyTargets:
     def _weights(self, alphas: Array) -> tuple[Array, Array]:
         """Return S and 1/(1 - h)², each with one row per alpha."""
         S = (relative_removed if self.spectrum.is_saturated else removed)(self.spectrum.d, alphas).T
-        return S, 1 / (S @ (self.U * self.U).T + self.complement) ** 2
+        each = (self.U[part, :] for part in blocks(range(self.U.shape[0]), _BLOCK_ROWS))
+        removed_part = namespace(S).concat([S @ (U * U).T for U in each], axis=1)
+        return S, 1 / (removed_part + self.complement) ** 2
 
     def _squares(self, S: Array, places: Array, targets: Array) -> Array:
         """Return the squared residuals for pairs of an alpha and a target, one row for each."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from ridgekit.backend.arrays import Array
 from ridgekit.data.centre import CentredProduct
-from ridgekit.data.rows import Rows
+from ridgekit.data.rows import Block, Rows
 from ridgekit.model.shrinkage import relative_removed, removed
 from ridgekit.model.spectrum import Spectrum
 
@@ -39,6 +39,12 @@ class Whitening:
             basis, ones = basis @ self.mix, ones @ self.mix
         coef, offset = spectrum.centre.times(basis)
         return CentredProduct(coef, offset - ones)
+
+    def with_residuals(self, block: Block) -> Array:
+        """Return [Z e] for one target of tall rows, e being √w times least squares' residuals."""
+        spectrum, Z = self.spectrum, self._product(block.X, block.root)
+        fitted = Z[:, spectrum.intercepts :] @ spectrum.all_z
+        return np.hstack([Z, spectrum.centre.y_of(block) - fitted])
 
     def __call__(self, rows: Rows, positions: Any) -> Array:
         centre, left = self.spectrum.centre, self.spectrum.left

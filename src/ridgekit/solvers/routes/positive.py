@@ -22,6 +22,8 @@ from ridgekit.solvers.base import Solver, Wanted
 
 # Rounds of swaps that may pass without progress: from a guess, and from L-BFGS's start.
 _PATIENCE, _WARM_PATIENCE = 3, 30
+# Damped rounds always make progress, but at a tiny alpha too little.
+_MOST_DAMPED = 100
 # Stands for an infinite alpha, whose root must stay finite.
 _INFINITE = 1e200
 
@@ -83,7 +85,7 @@ class Swaps(_Positive):
         return coef, design.centre, "active-set"
 
     def settle(self, target: _OneTarget) -> Array | None:
-        return target.swapped(target.xy > 0, _PATIENCE)
+        return target.swapped(target.xy > 0, _PATIENCE, _MOST_DAMPED * bool(target.ridge.all()))
 
 
 class WarmSwaps(Swaps):
@@ -132,10 +134,13 @@ class _OneTarget:
             scaled[columns] = some.solve(np.array([self.alpha])).coef[:, 0] / self.to_coef[columns]
         return scaled
 
-    def swapped(self, active: Array, patience: int) -> Array | None:
-        """Give up after `patience` rounds in which the swaps did not become fewer."""
-        fewest = len(active) + 1
-        while patience:
+    def swapped(self, active: Array, patience: int, damped: int = 0) -> Array | None:
+        """Give up after `patience` rounds in which the swaps did not become fewer.
+
+        But first try that many `damped` rounds, which cannot cycle.
+        """
+        fewest, point = len(active) + 1, None
+        while patience or damped:
             scaled = self._fit(active)
             gradient = self.objective(scaled)[1]
             # An active column's gradient is all error, and shows how large the others' may be.
@@ -143,7 +148,28 @@ class _OneTarget:
             better = np.where(active, scaled > 0, gradient < -noise)
             if not (swaps := int(np.count_nonzero(better != active))):
                 return scaled
-            if swaps > 0.9 * fewest:
-                patience -= 1
+            if patience:
+                patience -= swaps > 0.9 * fewest
+            else:
+                coef = scaled / self.unit
+                goal = np.array([coef, np.where(active, coef, -gradient * self.unit / self.alpha)])
+                point = goal if point is None else _least_between(point, goal)
+                better, damped = point[1] > 0, damped - 1
             active, fewest = better, min(swaps, fewest)
         return None
+
+
+def _least_between(point: Array, goal: Array) -> Array:
+    """Search a line for the least dual objective, on which a round of swaps is Newton's step.
+
+    Each end is coefficients β, and X'(y - Xβ)/alpha, whose positive part is β at the optimum.
+    """
+    from scipy.optimize import brentq
+
+    step = goal - point
+
+    def slope(share: float) -> float:
+        coef, pull = point + share * step
+        return (np.maximum(pull, 0) - coef) @ step[1]
+
+    return point + brentq(slope, 0, 1) * step if slope(0) < 0 < slope(1) else goal

@@ -46,4 +46,4 @@ class ProjectedEigh(Solver):
         if not d.size or (rss < CANCELS * products.yy).any():
             return None
         parts = d, z, rss, scatter(V, columns, data.p), None, products.centre, scale, data.count
-        return Spectrum(*parts, left.free, "gram-eigh", noise, left.reduction)
+        return Spectrum(*parts, left.free, "gram-eigh", noise, left.reduction, tolerance=_ENOUGH)
