@@ -1,11 +1,12 @@
-"""Run the races whose names contain any of the given words, or all of them."""
+"""Run the races whose names contain any of the given words, or all of them.
+
+`--seed` draws other sizes for the users' shapes.
+"""
 
 import sys
 
-from benchmarks import dense, families, gpu, harness, scale, shapes, terms
+from benchmarks import dense, families, gpu, harness, scale, shapes, sweep, terms
 from benchmarks.harness import duration
-
-RACES = dense.RACES | families.RACES | scale.RACES | shapes.RACES | terms.RACES | gpu.RACES
 
 
 def report(name: str, race: harness.Race) -> bool:
@@ -26,14 +27,17 @@ def report(name: str, race: harness.Race) -> bool:
     return all(gap <= race.tolerance for gap in result.gaps.values())
 
 
-def main(words: list[str]) -> None:
-    chosen = [name for name in RACES if not words or any(word in name for word in words)]
+def main() -> None:
+    given = sweep.arguments(__doc__, seed=None)
+    races = dense.RACES | families.RACES | scale.RACES | shapes.races(given.seed)
+    races |= terms.RACES | gpu.RACES
+    chosen = [name for name in races if any(word in name for word in given.words)]
     if not chosen:
-        sys.exit("No race matches. The races are:\n  " + "\n  ".join(RACES))
-    agreed = [report(name, RACES[name]()) for name in chosen]
+        sys.exit("No race matches. The races are:\n  " + "\n  ".join(races))
+    agreed = [report(name, races[name]()) for name in chosen]
     if not all(agreed):
         sys.exit("Some answers disagree.")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

@@ -32,10 +32,10 @@ def shapes(seed: int) -> dict[str, tuple[int, int]]:
     return result
 
 
-def arguments(description: str | None) -> argparse.Namespace:
+def arguments(description: str | None, seed: int | None = 0) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("words", nargs="*", default=[""])
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=seed)
     return parser.parse_args()
 
 

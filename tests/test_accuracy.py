@@ -236,3 +236,26 @@ def test_nist(make, name, standardize, order):
     got = [model.intercept_] * case["intercept"] + list(model.coef_)
     need = {"Filip": 7, "Wampler5": 9.5}.get(name, 11.5)
     assert digits(got, [float(value) for value in case["coefficients"]]) >= need
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("way", ["rows", "columns", "float32", "batches"])
+def test_a_coefficient_near_zero_has_its_own_digits(seed, fit_intercept, way):
+    X, y = problem(seed, 200, 6)
+    X = (X + 4).astype(np.float32) if way == "float32" else X + 4
+    model = rk.Ridge(0.5, fit_intercept=fit_intercept)
+    # The fit is linear in y, so this leaves the third coefficient at 1e-7 of its size.
+    share = model.fit(X * 1.0, y).coef_[2] / model.fit(X * 1.0, X[:, 2]).coef_[2]
+    y = y - X[:, 2].astype(float) * float(share) * (1 - 1e-7)
+    if way == "batches":
+        # On this grid, taking a batch about the stream's origin rounds nothing.
+        X, y = np.round(X * 2**20) / 2**20, np.round(y * 2**30) / 2**30
+        model = rk.Ridge(0.5, fit_intercept=fit_intercept)
+        for rows in np.split(np.arange(200), [16, 90]):
+            model.partial_fit(X[rows], y[rows])
+    else:
+        model.fit(np.asfortranarray(X) if way == "columns" else X, y)
+    want = Exact(X, y, fit_intercept=fit_intercept).fit(0.5)[0]
+    assert abs(want[2]) < 1e-4
+    assert digits(model.coef_, want) > (7 if way == "float32" else 11)

@@ -12,8 +12,10 @@ from oracle import scales
 from scipy import signal, sparse, stats
 
 import ridgekit as rk
+from ridgekit.analysis import weighing
 from ridgekit.cli import main
-from ridgekit.inference import group_deletion
+from ridgekit.inference import condensing, group_deletion
+from ridgekit.solvers.routes import projected
 from ridgekit.tables import frames
 
 
@@ -278,3 +280,37 @@ def test_the_largest_effects_are_shown_when_alpha_is_infinite():
     X = np.random.default_rng(14).standard_normal((200, 60))
     summary = rk.fit(X, X[:, 57] + X[::-1, 0], np.inf).summary(max_terms=3)
     assert summary.sections[0].table[2][0] == "x57"
+
+
+def panel(seed, firms=70):
+    rng = np.random.default_rng(seed)
+    firm = rng.permutation(np.repeat(np.arange(firms), rng.integers(1, 40, firms)))
+    numbers = rng.standard_normal((len(firm), 2)) + np.array([0, 1e6])
+    X = sparse.csr_array(np.hstack([numbers, np.eye(firms)[firm]]))
+    y = numbers[:, 0] + rng.standard_normal(firms)[firm] + rng.standard_normal(len(firm))
+    return X, y, firm
+
+
+@pytest.mark.parametrize("alpha", [None, 0.0, 3.0])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_condensed_groups_give_the_errors_of_their_rows(monkeypatch, alpha, weighted):
+    X, y, firm = panel(3)
+    w, errors, calls = weights(3, len(y)) if weighted else None, [], []
+    real = group_deletion.condensed
+    monkeypatch.setattr(group_deletion, "condensed", lambda *a: calls.append(1) or real(*a))
+    for least in (0, np.inf):
+        monkeypatch.setattr(condensing, "_LEAST_ELEMENTS", least)
+        fit = rk.fit(X, y, alpha, groups=firm // 2, weights=w, standardize=False)
+        errors.append(fit.to_frame("cluster").std_error)
+        assert len(calls) == 1
+    assert_allclose(*errors, rtol=1e-6, atol=1e-9)
+
+
+def test_each_fold_of_a_panel_is_decomposed_once(monkeypatch):
+    rng, orders, real = np.random.default_rng(0), [], projected.eigh
+    monkeypatch.setattr(projected, "eigh", lambda A: orders.append(len(A)) or real(A))
+    monkeypatch.setattr(weighing, "_DEAR", 0)
+    firm, x = np.arange(30_000) % 300, rng.standard_normal(30_000)
+    table = pd.DataFrame({"x": x, "firm": [f"firm {i}" for i in firm]})
+    rk.fit(table.assign(y=x + rng.standard_normal(30_000)), "y", groups=firm)
+    assert sum(order < 300 for order in orders) == 5

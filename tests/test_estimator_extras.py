@@ -111,7 +111,7 @@ def test_bad_batches_of_labels_lose_nothing():
     X, model = problem(0, 4, 2)[0], rk.RidgeClassifier()
     with pytest.raises(ValueError, match="classes must be passed"):
         model.partial_fit(X, [0, 1, 0, 1])
-    want = model.partial_fit(X, [0, 1, 0, 1], classes=[0, 1, 2]).coef_
+    want = model.partial_fit(X, [0, 1, 0, 1], classes={0, 1, 2}).coef_
     with pytest.raises(ValueError, match="label 7"):
         model.partial_fit(X, [0, 1, 7, 1])
     with pytest.raises(ValueError, match="those of the first batch"):
@@ -301,6 +301,27 @@ def test_centres_give_ridge_on_nystroms_columns(monkeypatch, in_passes, cv, stor
     assert (model.gamma_, model.dual_coef_.shape) == (0.2, (25, 2))
     assert_allclose([model.alpha_, model.best_score_], [want.alpha_, want.best_score_], 1e-5)
     assert_allclose(model.predict(store(X)), want.predict(columns), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"scoring": "neg_mean_absolute_error"},
+        {"scoring": "neg_mean_absolute_error", "cv": 3},
+        {"scoring": "correlation", "cv": 3},
+        {"cv": [(np.arange(9), np.arange(9, 400))] * 2},
+        {"cv": LeaveOneOut()},
+        {"store_cv_results": True, "fit_intercept": False},
+    ],
+)
+def test_centres_computed_in_passes_give_the_fit_of_those_that_are_kept(monkeypatch, options):
+    (X, Y), models = problem(6, 400, 3, 2), []
+    for most in (0, 2**24):
+        monkeypatch.setattr(centres, "_MOST_KEPT", most)
+        model = rk.KernelRidgeCV(kernel="rbf", gamma=0.2, n_components=15, **options)
+        models.append(model.fit(X, Y))
+    for name in ("best_score_", "dual_coef_", "cv_results_"):
+        assert_allclose(*(getattr(model, name, 0) for model in models), rtol=1e-5)
 
 
 def test_every_row_as_a_centre_gives_the_exact_kernel():

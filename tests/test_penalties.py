@@ -136,6 +136,17 @@ def test_positive_finds_the_active_columns_of_hard_problems(make):
     assert_allclose(rk.Ridge(alpha, positive=True).fit(X, y).coef_, want, atol=1e-5)
 
 
+def test_positive_settles_wide_data_on_which_plain_swaps_wander(monkeypatch):
+    rng = np.random.default_rng(3)
+    X = rng.standard_normal((60, 2100)) + 0.7 * rng.standard_normal((60, 1))
+    y, alpha = X @ rng.standard_normal(2100) / 45 + rng.standard_normal(60), 0.05
+    # It is an error to turn to L-BFGS.
+    monkeypatch.setattr(optimize, "minimize", None)
+    model = rk.Ridge(alpha, positive=True).fit(X, y)
+    pull = X.T @ (y - model.predict(X)) / alpha
+    assert_allclose(model.coef_, np.maximum(pull, 0), atol=1e-8)
+
+
 @pytest.mark.parametrize("p", [5, 230])
 def test_positive_at_an_infinite_alpha_is_the_mean(p):
     X, y = problem(8, 300, p)

@@ -150,3 +150,17 @@ def test_a_long_stream_of_collinear_columns_keeps_its_digits():
     for stop in range(100, 901, 100):
         coef = model.partial_fit(X[stop - 100 : stop], y[stop - 100 : stop]).coef_
         assert vector_digits(coef, rk.Ridge(1e-12).fit(X[:stop], y[:stop]).coef_) > 9
+
+
+@pytest.mark.parametrize("later", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("standardize", [False, True])
+def test_a_model_asked_after_every_batch_is_the_fit_so_far(monkeypatch, later, standardize):
+    monkeypatch.setattr(compress, "_PENDING_ELEMENTS", 2**20)
+    (X, Y), w = problem(2, 400, 5, k=2), weights(2, 400)
+    X[:5] += 30
+    model = rk.Ridge(standardize=standardize)
+    for stop in range(5, 401, 5):
+        part, store = slice(stop - 5, stop), later if stop > 100 else np.asarray
+        model.partial_fit(store(X[part]), Y[part], w[part])
+        want = rk.Ridge(standardize=standardize).fit(X[:stop], Y[:stop], w[:stop])
+        assert_allclose(model.predict(X[:9]), want.predict(X[:9]), rtol=1e-9)

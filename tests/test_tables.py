@@ -423,3 +423,11 @@ def test_bins_dates_as_labels_and_a_reset_index(tmp_path):
 def test_text_may_span_lines(tmp_path):
     frame = FRAME.replace({"town": {"Bath": "1 High St,\nBath, Somerset\nUK"}})
     assert_same(fit_text(tmp_path, frame.to_csv(index=False)), rk.fit(frame, "price"))
+
+
+@pytest.mark.parametrize("separator", [",", " "])
+def test_a_level_named_like_the_target_is_not_the_header_of_a_file_from_r(tmp_path, separator):
+    table = pd.DataFrame({"x": [1.5, 2.5, 1.1, 4, 3], "g": [*"ynynn"], "y": [2, 3, 2.4, 7, 5]})
+    table.index += 1
+    table.to_csv(file := tmp_path / "r.txt", sep=separator, index_label=False)
+    assert_allclose(rk.fit(file, "y", 1.0).coef, rk.fit(table, "y", 1.0).coef)

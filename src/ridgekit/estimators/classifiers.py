@@ -1,5 +1,6 @@
 """Classifiers that regress a column of +1 and -1 for each class."""
 
+from collections.abc import Set
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
@@ -180,6 +181,7 @@ class RidgeClassifier(_Classifier, Streaming):
         The first batch needs all the `classes`, unless y has a 0/1 column for each.
         """
         checked_alphas(self)
+        classes = list(classes) if isinstance(classes, Set) else classes
         if isinstance(self.class_weight, str):
             raise ValueError("partial_fit cannot balance classes. Give class_weight as a dict.")
         with Transaction(self):
