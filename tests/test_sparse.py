@@ -331,3 +331,24 @@ def test_strips_of_a_wide_product_cover_it(cores, monkeypatch):
     monkeypatch.setattr(outer_products, "thread_budget", lambda: cores)
     X = sparse.random_array((101, 400), density=0.15, format="csr", rng=0)
     assert_allclose(outer_products._sparse_outer(X), X.toarray() @ X.toarray().T)
+
+
+@pytest.mark.parametrize("alpha", [1.0, [0.5, 1.0, 30.0, 1e4]], ids=["one", "each"])
+@pytest.mark.parametrize("free", [False, True])
+def test_common_words_and_a_free_timestamp_cost_few_iterations(alpha, free, iterative):
+    rng, shares = np.random.default_rng(0), 1 / np.arange(1, 3001)
+    counts = rng.multinomial(150, shares / shares.sum(), 400).astype(float)
+    if free:
+        counts[:, -1] = 1.7e9 + 3e7 * rng.standard_normal(400)
+    Y, w = rng.standard_normal((400, 4)), weights(0, 400)
+    model = rk.Ridge(alpha, penalty=np.arange(3000) < 2999 if free else None)
+    got = model.fit(sparse.csr_array(counts), Y, w).coef_
+    # The diagonal alone takes over 100.
+    assert model.n_iter_.max() < 70
+    root = np.sqrt(w)[:, None]
+    fixed = np.column_stack([np.ones(400), counts[:, 2999 : 2999 + free] - 1.7e9]) * root
+    Q, A = np.linalg.qr(fixed)[0], counts[:, : 3000 - free] * root
+    A -= Q @ (Q.T @ A)
+    for j, own in enumerate(np.broadcast_to(alpha, 4)):
+        want = A.T @ np.linalg.solve(A @ A.T + own * np.eye(400), Y[:, j] * root[:, 0])
+        assert vector_digits(got[j, : 3000 - free], want) > 8

@@ -221,3 +221,8 @@ def dot(a: Array, b: Array) -> Array:
         return a @ b
     small = (a.size // a.shape[-1]) * (b.size // b.shape[0]) <= 500
     return a.dot(b) if small and a.flags.forc and b.flags.forc else a @ b
+
+
+def threaded_dot(A: Array, vectors: Array) -> Array:
+    """Return A @ vectors, also from several threads while the BLAS is held to one."""
+    return np.vstack(map_spans(lambda span: A[span.start : span.stop] @ vectors, *A.shape))

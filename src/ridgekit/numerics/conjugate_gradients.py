@@ -1,6 +1,7 @@
 """Conjugate gradients on normal equations, with a bound on the error."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -32,12 +33,19 @@ class Iterated(NamedTuple):
 
 @np.errstate(divide="ignore", invalid="ignore")
 def conjugate_gradients(
-    normal: Operator, squares: Array, right: Array, alphas: Array, limits: Limits, rough: bool
+    normal: Operator,
+    squares: Array,
+    right: Array,
+    alphas: Array,
+    limits: Limits,
+    rough: bool,
+    precondition: Operator | None = None,
 ) -> Iterated:
-    """Solve (X̃'X̃ + alpha·I)β = right, each column at its own alpha, preconditioned by Jacobi.
+    """Solve (X̃'X̃ + alpha·I)β = right, each column at its own alpha.
 
     `normal` multiplies by X̃'X̃, whose diagonal is `squares`. The error is at most ‖residual‖/alpha,
     which no slow direction can hide from. If `rough`, the preconditioned residual stands for it.
+    The default preconditioner is Jacobi's.
     """
     typical, squares = typical_square(squares), squares[:, None]
     small = alphas < _NEGLIGIBLE * typical
@@ -45,7 +53,8 @@ def conjugate_gradients(
     uniform = np.where((squares > 1e6 * typical) | (squares < 1e-6 * typical), squares, typical)
     inverse = np.where(squares > 0, 1 / (np.where(small, uniform, squares) + alphas), 0.0)
     x, residual = np.zeros_like(right), right * (squares > 0)
-    direction = inverse * residual
+    precondition = precondition or partial(np.multiply, inverse)
+    direction = precondition(residual)
     energy = start = column_dots(residual, direction)
     # Below this, an entry of the residual is rounding error.
     rounding = 4 * EPS * np.sqrt(squares * start)
@@ -57,7 +66,7 @@ def conjugate_gradients(
             step = np.where(active, energy / column_dots(direction, image), 0.0)
             x += step * direction
             residual -= step * image
-            preconditioned = inverse * residual
+            preconditioned = precondition(residual)
             previous, energy = energy, column_dots(residual, preconditioned)
             ratio = np.where(active, energy / previous, 0.0)
             direction = preconditioned + ratio * direction

@@ -7,7 +7,7 @@ import scipy.linalg
 from scipy.linalg import lapack
 
 from ridgekit.backend.arrays import Array, double, host, like, namespace, scatter, zeros
-from ridgekit.backend.threads import map_spans, serial_blas
+from ridgekit.backend.threads import serial_blas, threaded_dot
 from ridgekit.data.centre import Centre
 from ridgekit.model.problem import Problem
 from ridgekit.model.solution import Solution
@@ -16,6 +16,7 @@ from ridgekit.numerics.cholesky import Cholesky, probes, relative_size
 from ridgekit.numerics.conjugate_gradients import Iterated, Limits, conjugate_gradients
 from ridgekit.numerics.contrasts import Contrasts
 from ridgekit.numerics.eigen import eigh
+from ridgekit.numerics.low_rank import LowRank
 from ridgekit.numerics.tolerances import EPS, GOAL, TOLERANCE
 from ridgekit.solvers.base import Decomposition, Solver
 
@@ -73,46 +74,35 @@ class KernelCg(Solver):
         rows: Any = self.data
         K, root, alpha = rows.square(), rows.root_weights()[:, None], float(alphas[0])
         y, centre, contrasts = _centred(rows)
-        if not (alpha and (found := _nystrom(K, root, contrasts))):
+        if not (alpha and (near := _nystrom(K, root, contrasts, alpha))):
             return None
-        U, values = found
-        if not EPS * values.max() < TOLERANCE * alpha:
+        if not EPS * near.values[0] < TOLERANCE:
             return None
-        shrink = 1 - (1 + values[:, None] / alpha) ** -0.5
 
-        def half(vectors: Array) -> Array:
-            return vectors - _times(U, shrink * _times(U.T, vectors))
+        def normal(dual: Array) -> Array:
+            return contrasts.reduce(root * threaded_dot(K, root * contrasts.expand(dual)))
 
-        def shifted(dual: Array) -> Array:
-            return contrasts.reduce(root * _times(K, root * contrasts.expand(dual))) + alpha * dual
-
-        def normal(vectors: Array) -> Array:
-            return half(shifted(half(vectors))) - alpha * vectors
+        def left(dual: Array) -> Array:
+            return y - normal(dual) - alpha * dual
 
         def iterate(right: Array, limits: Limits) -> Iterated:
             diagonal, each = np.full(len(y), alpha), np.full(rows.k, alpha)
-            return conjugate_gradients(normal, diagonal, half(right), each, limits, True)
+            return conjugate_gradients(normal, diagonal, right, each, limits, True, near.solve)
 
         most = affordable_kernel_steps(rows.n, rows.k)
-        first = iterate(y, Limits(GOAL, _TRIAL_STEPS))
-        if not (error := first.error.max()) < (GOAL / 10) ** (_TRIAL_STEPS / most):
+        dual, _, errors = iterate(y, Limits(GOAL, _TRIAL_STEPS))
+        if not (error := errors.max()) < (GOAL / 10) ** (_TRIAL_STEPS / most):
             return None
-        dual, limits = half(first.solution), Limits(GOAL / 10 / max(error, GOAL), most)
-        dual += half(iterate(y - shifted(dual), limits).solution)
+        dual += iterate(left(dual), Limits(GOAL / 10 / max(error, GOAL), most)).solution
         # Cholesky would leave a residual of this size.
-        allowed = (GOAL * alpha + 8 * EPS * values.max()) * np.linalg.norm(dual, axis=0)
-        if not (np.linalg.norm(y - shifted(dual), axis=0) <= 4 * allowed).all():
+        allowed = (GOAL + 8 * EPS * near.values[0]) * alpha * np.linalg.norm(dual, axis=0)
+        if not (np.linalg.norm(left(dual), axis=0) <= 4 * allowed).all():
             return None
         return _solution(rows, dual, centre, contrasts, "kernel-cg")
 
 
-def _times(A: Array, vectors: Array) -> Array:
-    spans = map_spans(lambda span: A[span.start : span.stop] @ vectors, *A.shape)
-    return np.vstack(spans)
-
-
-def _nystrom(K: Array, root: Array, contrasts: Contrasts) -> tuple[Array, Array] | None:
-    """Return the eigenvectors and eigenvalues of the reduced K's approximation from random rows."""
+def _nystrom(K: Array, root: Array, contrasts: Contrasts, alpha: float) -> LowRank | None:
+    """Approximate the reduced K + alpha·I from random rows."""
     some = np.random.default_rng(0).permutation(len(K))[: len(K) // _ROWS_PER_CENTRE]
     rows = K[some]
     factor, order, rank, _ = lapack.dpstrf(
@@ -122,11 +112,7 @@ def _nystrom(K: Array, root: Array, contrasts: Contrasts) -> tuple[Array, Array]
         return None
     inverse = lapack.dtrtri(np.triu(factor[:rank, :rank]))[0]
     whitening = scatter(inverse, order[:rank] - 1, len(some))
-    F = contrasts.reduce(rows.T @ whitening * root)
-    if not (np.isfinite(gram := F.T @ F).all() and (pair := eigh(gram))):
-        return None
-    values = pair[0][pair[0] > 1e-10 * pair[0][0]]
-    return (F @ (pair[1][:, : len(values)] / np.sqrt(values)), values) if values.size else None
+    return LowRank.of(contrasts.reduce(rows.T @ whitening * root), alpha)
 
 
 class KernelCholesky(Solver):
