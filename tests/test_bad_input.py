@@ -126,3 +126,11 @@ def test_a_target_too_small_to_square_is_refused():
     X, y = problem(7, 30, 4)
     with pytest.raises(ValueError, match="y varies by less than the limit"):
         rk.RidgeCV().fit(X, y * 1e-170)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_one_cell_just_past_the_limit_is_refused_in_a_small_fit(fit_intercept):
+    X, y = problem(0, 50, 4)
+    X[40, 1] = 1e145
+    with pytest.raises(ValueError, match=r"exceeds the limit .* row 40, column 1"):
+        rk.Ridge(fit_intercept=fit_intercept).fit(X, y)

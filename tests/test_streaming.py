@@ -164,3 +164,13 @@ def test_a_model_asked_after_every_batch_is_the_fit_so_far(monkeypatch, later, s
         model.partial_fit(store(X[part]), Y[part], w[part])
         want = rk.Ridge(standardize=standardize).fit(X[:stop], Y[:stop], w[:stop])
         assert_allclose(model.predict(X[:9]), want.predict(X[:9]), rtol=1e-9)
+
+
+def test_a_target_far_from_its_first_batch_keeps_its_digits(monkeypatch):
+    monkeypatch.setattr(compress, "_PENDING_ELEMENTS", 2**20)
+    (X, y), w = problem(3, 30_000, 5), np.ones(30_000)
+    y[:10], w[:10] = y[:10] + 1e6, 1e-14
+    model = rk.Ridge()
+    for rows in np.split(np.arange(30_000), [10, 15_000]):
+        model.partial_fit(X[rows], y[rows], w[rows])
+    assert vector_digits(model.coef_, rk.Ridge().fit(X, y, w).coef_) > 11.5

@@ -8,9 +8,10 @@ from ridgekit.data.base import Data
 from ridgekit.data.bordered import Bordered
 from ridgekit.data.centre import Centre
 from ridgekit.data.constant import SUSPECT
+from ridgekit.data.cross_products import MOST_CANCELLATION
 from ridgekit.model.solution import Solution
 from ridgekit.numerics.cholesky import PROBES, Cholesky, probes
-from ridgekit.numerics.tolerances import EPS, GOAL, ROUGH, SMALLEST
+from ridgekit.numerics.tolerances import EPS, GOAL, LARGEST, ROUGH, SMALLEST
 from ridgekit.solvers.base import Solver
 from ridgekit.solvers.routes.refine import NormalEquations
 
@@ -53,11 +54,15 @@ def _solve(data: Data, products: Bordered, alpha: float) -> Solution | None:
         errors = (noise * noise).dot(_IN_GOALS) * (powers[:k] + diagonal[end:])
         is_accurate = np.count_nonzero(errors + SMALLEST < coef * coef) == coef.size
     else:
-        is_accurate = EPS * powers[k:].sum() ** 0.5 < 4 * GOAL
+        # The probes show how far X is from its origin, but not how far y is.
+        spread = diagonal[end:] - gram[end:, 0] / diagonal[0] * gram[end:, 0]
+        is_near = (diagonal[end:] < MOST_CANCELLATION * spread).all()
+        is_accurate = is_near and EPS * powers[k:].sum() ** 0.5 < 4 * GOAL
     if is_accurate:
         return Solution(coef[free:], coef[0] * free, "cholesky")
     contraction = EPS * powers[k:].sum() ** 0.5
-    if not (contraction < ROUGH**2 and SMALLEST < powers.min() <= powers.max() < np.inf):
+    is_in_range = diagonal.max() < LARGEST**2 and SMALLEST < powers.min() <= powers.max() < np.inf
+    if not (contraction < ROUGH**2 and is_in_range):
         return None
     weight, x, y = diagonal[0], slice(1, end), slice(end, None)
     means = gram[:, 0] * (free / weight)
