@@ -232,3 +232,13 @@ def test_iterations_give_the_direct_solution_or_give_way(
     want = np.linalg.solve(bordered, np.vstack([Y, 0 * Y[: ones.shape[1]]]))[:700]
     assert model.solver_ == f"kernel-{route}"
     assert np.abs(model.dual_coef_ - want).max() < 1e-11 / alpha * np.abs(want).max()
+
+
+@pytest.mark.parametrize("n_components", [None, 8])
+def test_a_kernel_of_huge_sparse_rows_takes_any_scorer(monkeypatch, n_components):
+    monkeypatch.setattr(chooser, "MOST_TO_FACTORISE", 10)
+    X, y = problem(0, 40, 20)
+    options = {"scoring": "neg_mean_absolute_error", "store_cv_results": True}
+    model = rk.KernelRidgeCV([0.1, 1, 10], kernel="rbf", n_components=n_components, **options)
+    want = model.fit(X, y).cv_results_
+    assert_allclose(model.fit(sparse.csr_array(X), y).cv_results_, want, rtol=1e-8)

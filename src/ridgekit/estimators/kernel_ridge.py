@@ -305,9 +305,7 @@ class KernelRidgeCV(_KernelModel, Tuned):
                 for kernel in kernels:
                     solver = None  # One kernel matrix at a time.
                     solver, as_dual = self._solver(rows, kernel)
-                    tuning = tuning or self._tuning(
-                        Problem(rows, uniform(rows.p)), X, y, sample_weight, params
-                    )
+                    tuning = tuning or self._tuning(solver.problem, X, y, sample_weight, params)
                     best, solution = tuned_fit(solver, tuning)
                     fits.append((best, as_dual(solution)))
                     advance(len(fits) / len(kernels))
