@@ -431,3 +431,9 @@ def test_a_level_named_like_the_target_is_not_the_header_of_a_file_from_r(tmp_pa
     table.index += 1
     table.to_csv(file := tmp_path / "r.txt", sep=separator, index_label=False)
     assert_allclose(rk.fit(file, "y", 1.0).coef, rk.fit(table, "y", 1.0).coef)
+
+
+def test_a_title_that_names_the_target_is_not_the_header_of_columns_named_by_years(tmp_path):
+    (file := tmp_path / "years.csv").write_text("Response,y\ny,2019,2020\n1,2,3\n2,4,1\n5,1,2\n")
+    want = refit(np.array([[2.0, 3], [4, 1], [1, 2]]), np.array([1.0, 2, 5]), 1.0)[0]
+    assert_allclose(rk.fit(file, "y", 1.0, standardize=False).coef, want)

@@ -79,16 +79,18 @@ class Rows(Data):
         return rows if weights is None or weights.all() else rows.take(np.flatnonzero(weights))
 
     @classmethod
-    def stack(cls, parts: Sequence[Rows]) -> Rows:
-        """Copy the rows in use of several parts into one."""
+    def stack(cls, parts: Sequence[Rows], named: bool = True) -> Rows:
+        """Copy the rows in use of several parts into one, with their labels if `named`."""
         weighted = any(part.weights is not None for part in parts)
         grouped = all(part.groups is not None for part in parts)
         shifts = [part.shift for part in parts if part.shift is not None]
         return cls(
             stack_rows([part.stored() for part in parts]),
-            np.vstack([part.y() for part in parts]),
+            np.concatenate([part.y() for part in parts]),
             np.concatenate([part.row_weights() for part in parts]) if weighted else None,
-            labels=np.concatenate([part.names(np.arange(part.n)) for part in parts]),
+            labels=np.concatenate([part.names(np.arange(part.n)) for part in parts])
+            if named
+            else None,
             shift=reduce(lambda a, b: np.where(a != 0, a, b), shifts) if shifts else None,
             groups=np.concatenate([part.row_groups() for part in parts]) if grouped else None,
             fit_intercept=parts[0].fit_intercept,

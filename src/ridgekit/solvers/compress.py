@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from ridgekit.backend.arrays import Array
-from ridgekit.backend.sparse import stack_rows
 from ridgekit.backend.threads import SERIAL_ORDERS, blas_for_fit
 from ridgekit.data.base import Chosen, Data
 from ridgekit.data.bordered import Bordered
@@ -27,7 +26,7 @@ _PENDING_ELEMENTS = 2**20
 # Each separate batch has a cost of its own, and adds a rounding to the running products.
 _MOST_PIECES = 64
 # Up to this many columns, a solve takes too little time for the BLAS's threads to be set.
-_TINY_COLUMNS = 120
+_MOST_UNTHREADED = 120
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,11 +99,7 @@ class Compressed:
         # Made-up rows could hide a real spread, so only constant columns are judged by their size.
         shift = None if self.extent is None else self.x_origin * is_level(self.extent)
         count = sum(piece.count for piece in self.pieces)
-        pieces = self.pieces
-        X, Y = stack_rows([one.X for one in pieces]), np.concatenate([one.Y for one in pieces])
-        weighted = any(one.weights is not None for one in pieces)
-        weights = np.concatenate([one.row_weights() for one in pieces]) if weighted else None
-        rows = Rows(X, Y, weights, stands_for=count, shift=shift)
+        rows = replace(Rows.stack(self.pieces, named=False), stands_for=count, shift=shift)
         return levelled(rows, self.extent)
 
 
@@ -126,7 +121,7 @@ class _Unstacked(Data):
 
     @property
     def is_tiny(self) -> bool:
-        return self.p <= _TINY_COLUMNS
+        return self.p <= _MOST_UNTHREADED
 
     def bordered(self) -> Bordered:
         return Bordered(self._whole._gram.copy(), np.zeros(1 + self.p + self.k))

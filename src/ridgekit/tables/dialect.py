@@ -153,7 +153,19 @@ def _header(rows: dict[str, list[_Row]], wanted: list[str], path: Path) -> _Row:
         is_even = len(after.cells) - len(row.cells) in (0, 1) or not divided
         if is_even and len(row.cells) > 1 == widest[row.line] and row.line > last:
             marked.append(row)
+    marked = [row for row in marked if not _names_a_level(row, rows[row.separator], keys)]
     return marked[choose_header([row.cells for row in marked], wanted, str(path))]
+
+
+def _names_a_level(row: _Row, rows: list[_Row], keys: set[str]) -> bool:
+    """R's row names make a row wider than its header, and a level may be spelt like the target."""
+    places, width = [j for j, cell in enumerate(row.cells) if key(cell) in keys], len(row.cells)
+    if len(places) != 1 or not any(map(is_figure, row.cells)):
+        return False
+    above = (one.cells for one in rows if one.line < row.line and len(one.cells) == width - 1)
+    column = (one.cells[places[0]] for one in rows if len(one.cells) == width)
+    has_header = any(keys.intersection(map(key, cells)) for cells in above)
+    return has_header and not any(map(is_figure, column))
 
 
 def _is_incidental(separator: str, rows: list[_Row], spaced: list[_Row]) -> bool:

@@ -111,9 +111,7 @@ def choose_header(rows: Sequence[Sequence[str]], wanted: Iterable[str], where: s
     def rank(index: int) -> tuple[int, int]:
         cells = [key(cell) for cell in rows[index]]
         # A row index has no name, so an empty first cell counts too.
-        named, width = len(keys.keys() & cells), sum(map(bool, cells[1:]))
-        # R's row names make a row of figures one wider than its header.
-        return named, width - bool(named and any(map(is_figure, cells)))
+        return len(keys.keys() & cells), sum(map(bool, cells[1:]))
 
     best = max(range(len(rows)), key=rank, default=None)
     if best is None or not any(map(tidy, rows[best])):
