@@ -10,6 +10,7 @@ from sklearn import linear_model
 import ridgekit as rk
 from ridgekit.selection import search
 from ridgekit.solvers import target_blocks
+from ridgekit.solvers.held_out import many_targets
 from ridgekit.solvers.held_out.many_targets import ManyTargets
 
 CRITERIA = ["loo", "gcv", "reml", "aicc", "bic"]
@@ -110,6 +111,7 @@ def test_centring_wide_data_beforehand_leaks_nothing(options):
 @pytest.mark.parametrize("alphas", [None, np.logspace(-6, 8, 29)])
 @pytest.mark.parametrize("per_target", [False, True])
 def test_screening_many_targets_changes_no_choice(shape, alphas, per_target, monkeypatch):
+    monkeypatch.setattr(many_targets, "_LEAST_RESIDUALS", 0)
     X, Y = problem(5, *shape, k=60, noise=np.geomspace(0.3, 40, 60))
     Y[:, 7] = 2.0
 

@@ -18,8 +18,8 @@ from ridgekit.model.spectrum import Spectrum
 from ridgekit.solvers.held_out.leave_one_out import NEAR_ONE
 from ridgekit.solvers.held_out.leverage import left_blocks
 
-# With fewer targets, scoring every penalty costs less than the bounds.
-_LEAST_TARGETS = 12
+# With fewer targets or residuals, scoring every penalty costs less than the bounds.
+_LEAST_TARGETS, _LEAST_RESIDUALS = 12, 2**13
 # Larger blocks take fewer calls, and more memory.
 _BLOCK_ELEMENTS, _BLOCK_ROWS = 2**20, 4096
 
@@ -41,7 +41,8 @@ class ManyTargets:
     def of(cls, rows: Data, spectrum: Spectrum, *, insist: bool = False) -> ManyTargets | None:
         """Return None if U cannot be held or is not worth it, or if a leverage is near 1."""
         n, r, xp = rows.n, spectrum.rank, namespace(spectrum.d)
-        pays = rows.k >= _LEAST_TARGETS and r and n * r <= max(2**25, 2 * n * rows.k)
+        are_many = rows.k >= _LEAST_TARGETS and n * rows.k >= _LEAST_RESIDUALS
+        pays = are_many and r and n * r <= max(2**25, 2 * n * rows.k)
         if not isinstance(rows, Rows) or spectrum.is_estimate or not (pays or insist):
             return None
         # On tall data, starting from y itself saves a product for the least-squares residuals.
