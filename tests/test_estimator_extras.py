@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.metrics import make_scorer, mean_absolute_error
-from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.metrics.pairwise import pairwise_kernels, rbf_kernel
 from sklearn.model_selection import KFold, LeaveOneOut
 
 import ridgekit as rk
@@ -322,6 +322,25 @@ def test_centres_computed_in_passes_give_the_fit_of_those_that_are_kept(monkeypa
         models.append(model.fit(X, Y))
     for name in ("best_score_", "dual_coef_", "cv_results_"):
         assert_allclose(*(getattr(model, name, 0) for model in models), rtol=1e-5)
+
+
+@pytest.mark.parametrize("most", [0, 2**24])
+@pytest.mark.parametrize("kernel", ["poly", "sigmoid", "linear"])
+def test_centres_of_a_singular_or_indefinite_kernel_use_its_positive_part(
+    monkeypatch, most, kernel
+):
+    monkeypatch.setattr(centres, "_MOST_KEPT", most)
+    X, y = np.random.default_rng(0).standard_normal((900, 4)), problem(8, 900, 3)[1]
+    model = rk.KernelRidge(kernel=kernel, gamma=0.3, n_components=300).fit(X, y)
+    K = pairwise_kernels(
+        np.vstack([model.X_fit_, X]), model.X_fit_, kernel, filter_params=True, gamma=0.3
+    )
+    values, vectors = np.linalg.eigh(K[:300])
+    real = values > 1e-12 * values.max()
+    columns = K[300:] @ vectors[:, real] / np.sqrt(values[real])
+    assert_allclose(
+        model.predict(X), rk.Ridge(fit_intercept=False).fit(columns, y).predict(columns), atol=1e-6
+    )
 
 
 def test_every_row_as_a_centre_gives_the_exact_kernel():

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from ridgekit.backend.arrays import Array
+from ridgekit.numerics.cholesky import times_upper
 
 
 @dataclass(frozen=True, eq=False)
 class Computed:
-    """`features(rows) @ basis` for `length` rows, or the `width` features alone."""
+    """`length` rows of `width` features, times any `basis`, which ends in an upper triangle."""
 
     features: Callable[[Any], Array]
     length: int
@@ -27,7 +28,7 @@ class Computed:
     def __getitem__(self, key: Any) -> Array:
         rows, columns = key if isinstance(key, tuple) else (key, slice(None))
         features = self.features(rows)
-        return features[:, columns] if self.basis is None else features @ self.basis[:, columns]
+        return (features if self.basis is None else times_upper(features, self.basis))[:, columns]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return self[:]

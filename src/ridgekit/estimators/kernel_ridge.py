@@ -114,7 +114,7 @@ class _KernelModel(MultiOutputMixin, Regressor, RegressorMixin, Estimator):
             ), lambda fit: fit
         data = (centres := Centres.of(kernel, self.X_fit_)).data(rows)
         return AutoSolver(Problem(data, uniform(data.p))), lambda fit: fit._replace(
-            coef=centres.basis @ fit.coef
+            coef=centres.dual(fit.coef)
         )
 
     def _data(self, rows: Rows, kernel: Kernel) -> Rows:

@@ -69,7 +69,12 @@ class Kernel:
         if self.name == "linear":
             return _products(A, B)
         gamma = 1 / A.shape[1] if self.gamma is None else float(self.gamma)
+        is_tiled, symmetric = type(A) is np.ndarray and type(B) is np.ndarray, A is B
         a, b = (-gamma * _lengths(rows) for rows in (A, B))
+        if is_tiled and self.name == "rbf":
+            # Two more columns let the product add the lengths, which spares three passes.
+            A = np.column_stack([2 * gamma * A, a, np.ones(len(a))])
+            B = np.column_stack([B, np.ones(len(b)), b])
 
         def entries(rows: slice, columns: slice) -> Array:
             K = _products(A[rows, :], B[columns, :])
@@ -77,17 +82,17 @@ class Kernel:
             if self.name != "rbf":
                 K = gamma * K + self.coef0
                 return xp.tanh(K) if self.name == "sigmoid" else K**self.degree
-            K *= 2 * gamma
-            K += a[rows][:, None]
-            K += b[columns]
+            if not is_tiled:
+                K *= 2 * gamma
+                K += a[:, None]
+                K += b
             if xp is np:
                 return np.exp(np.minimum(K, 0.0, out=K), out=K)
             return xp.exp(xp.clip(K, None, 0.0))
 
-        shape = A.shape[0], B.shape[0]
-        if type(A) is not np.ndarray or type(B) is not np.ndarray:
+        if not is_tiled:
             return entries(slice(None), slice(None))
-        return _by_tiles(entries, shape, max(A.shape[1], 64), symmetric=A is B)
+        return _by_tiles(entries, (len(A), len(B)), max(A.shape[1], 64), symmetric=symmetric)
 
 
 def _by_tiles(

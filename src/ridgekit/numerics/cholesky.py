@@ -8,7 +8,7 @@ from scipy.linalg import lapack
 
 from ridgekit.backend.arrays import Array, column_dots, host, like, namespace, on_device
 from ridgekit.backend.arrays import diagonal as diagonal_of
-from ridgekit.backend.threads import blas_for
+from ridgekit.backend.threads import blas_for, blocks
 from ridgekit.numerics.eigen import unless_it_fails
 from ridgekit.numerics.tolerances import SMALLEST
 
@@ -67,15 +67,37 @@ class Cholesky:
             return lapack.dpotrs(self.factor, right, lower=1)[0]
 
 
+def whitening(gram: Array, tolerance: float) -> tuple[Array, Array]:
+    """Return columns that span the rest, and the upper triangular T that gives them T'GT = I."""
+    columns, factor, norms = _pivoted(gram, tolerance)
+    inverse = lapack.dtrtri(np.triu(factor))[0] if columns.size else factor
+    return columns, inverse / norms[:, None]
+
+
+def times_upper(A: Array, T: Array) -> Array:
+    """Return A @ T, where T ends in an upper triangle. SciPy's routine would hold the GIL."""
+    (m, r), result = T.shape, np.empty((len(A), T.shape[1]))
+    for part in blocks(range(r), max(r // 8, 128)):
+        end = m - r + part.stop
+        np.matmul(A[:, :end], T[:end, part], out=result[:, part])
+    return result
+
+
 def independent(gram: Array, tolerance: float = 1e-11) -> tuple[Array, Array]:
     """Return columns that span the rest, whatever their units, and the squares that each adds."""
+    columns, factor, norms = _pivoted(gram, tolerance)
+    return columns, (factor.diagonal() * norms) ** 2
+
+
+def _pivoted(gram: Array, tolerance: float) -> tuple[Array, Array, Array]:
+    """Return independent columns, the upper factor of their correlations, and their norms."""
     diagonal = gram.diagonal()
     if not (varies := diagonal > 0).any():
-        return np.zeros(0, dtype=np.intp), np.zeros(0)
+        return np.zeros(0, dtype=np.intp), np.zeros((0, 0)), np.zeros(0)
     norms = np.sqrt(np.where(varies, diagonal, 1.0))
     unit = (gram / np.outer(norms, norms)).T
     factor, pivots, rank, _ = lapack.dpstrf(unit, tol=tolerance, overwrite_a=1)
-    return pivots[:rank] - 1, (factor.diagonal() * norms[pivots - 1])[:rank] ** 2
+    return pivots[:rank] - 1, factor[:rank, :rank], norms[pivots[:rank] - 1]
 
 
 def relative_size(step: Array, value: Array) -> float:

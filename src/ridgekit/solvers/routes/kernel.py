@@ -4,15 +4,14 @@ from typing import Any
 
 import numpy as np
 import scipy.linalg
-from scipy.linalg import lapack
 
-from ridgekit.backend.arrays import Array, double, host, like, namespace, scatter, zeros
+from ridgekit.backend.arrays import Array, double, host, like, namespace, zeros
 from ridgekit.backend.threads import serial_blas, threaded_dot
 from ridgekit.data.centre import Centre
 from ridgekit.model.problem import Problem
 from ridgekit.model.solution import Solution
 from ridgekit.model.spectrum import LeftVectors, Spectrum
-from ridgekit.numerics.cholesky import Cholesky, probes, relative_size
+from ridgekit.numerics.cholesky import Cholesky, probes, relative_size, times_upper, whitening
 from ridgekit.numerics.conjugate_gradients import Iterated, Limits, conjugate_gradients
 from ridgekit.numerics.contrasts import Contrasts
 from ridgekit.numerics.eigen import eigh
@@ -104,15 +103,10 @@ class KernelCg(Solver):
 def _nystrom(K: Array, root: Array, contrasts: Contrasts, alpha: float) -> LowRank | None:
     """Approximate the reduced K + alpha·I from random rows."""
     some = np.random.default_rng(0).permutation(len(K))[: len(K) // _ROWS_PER_CENTRE]
-    rows = K[some]
-    factor, order, rank, _ = lapack.dpstrf(
-        rows[:, some], tol=1e-10 * rows[:, some].diagonal().max()
-    )
-    if not rank:
+    chosen, basis = whitening(K[np.ix_(some, some)], 1e-10)
+    if not chosen.size:
         return None
-    inverse = lapack.dtrtri(np.triu(factor[:rank, :rank]))[0]
-    whitening = scatter(inverse, order[:rank] - 1, len(some))
-    return LowRank.of(contrasts.reduce(rows.T @ whitening * root), alpha)
+    return LowRank.of(contrasts.reduce(times_upper(K[some[chosen]].T, basis) * root), alpha)
 
 
 class KernelCholesky(Solver):
