@@ -54,6 +54,17 @@ def _wide(scoring: str, X: Any, Y: Any) -> Any:
     return rk.RidgeCV(ALPHAS, cv=5, alpha_per_target=True, scoring=scoring).fit(X, Y)
 
 
+def _bare_folds(X: Any, Y: Any) -> Any:
+    """The products and eigendecompositions of five wide folds, and of the coefficients."""
+    K, m = X @ X.T, len(X) * 4 // 5
+    for _ in range(5):
+        U = np.linalg.eigh(K[:m, :m])[1]
+        P = K[m:, :m] @ U
+        _ = P.T @ P @ (U.T @ Y[:m]), P.T @ Y[m:]
+    U = np.linalg.eigh(K)[1]
+    return X.T @ (U @ (U.T @ Y))
+
+
 def wide_folds(n: int, p: int, k: int) -> Race:
     X, Y = targets_of_unequal_noise(n + 200, p, k)
     theirs = himalaya_kernel.KernelRidgeCV(ALPHAS, cv=5, fit_intercept=True)
@@ -62,6 +73,7 @@ def wide_folds(n: int, p: int, k: int) -> Race:
         {"himalaya": lambda: theirs.fit(X[:n], Y[:n]).predict(X[n:])},
         2.5,
         X.nbytes + Y.nbytes,
+        partial(_bare_folds, X[:n], Y[:n]),
     )
 
 
@@ -141,7 +153,8 @@ def centres(n: int, m: int) -> Race:
 def small(n: int, p: int) -> Race:
     data = Data(n, p)
     ours, theirs = (lambda m=m: m.Ridge().fit(data.X, data.y).coef_ for m in (rk, linear_model))
-    return Race(ours, {"scikit-learn": theirs}, 8 if p <= 16 else 4, data.X.nbytes)
+    target, X = 8 if p <= 16 else 4, data.X
+    return Race(ours, {"scikit-learn": theirs}, target, X.nbytes, lambda: X.T @ X)
 
 
 def online(steps: int, p: int) -> Race:

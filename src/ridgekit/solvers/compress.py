@@ -79,7 +79,7 @@ class Compressed:
 
     @cached_property
     def _gram(self) -> Array:
-        """The lower triangle of the products of [1 X Y]. Once asked for, it is kept up to date."""
+        """The cross-products of [1 X Y]. Once asked for, they are kept up to date."""
         return sum(map(_gram_of, self.pieces))
 
     def data(self) -> Data:
@@ -116,7 +116,7 @@ class _Unstacked(Data):
     def products(self) -> CrossProducts | None:  # type: ignore[override]
         gram, x, y = self._whole._gram, slice(1, self.p + 1), slice(self.p + 1, None)
         sums = Centre(np.zeros(self.p), gram[x, 0], np.zeros(self.k), gram[y, 0], gram[0, 0])
-        products = centred(sums, gram[x, x].copy(), gram[y, x].T.copy(), gram.diagonal()[y] + 0)
+        products = centred(sums, gram[x, x].copy(), gram[x, y].copy(), gram.diagonal()[y] + 0)
         return products if products.cancellation < MOST_CANCELLATION else None
 
     @property

@@ -41,7 +41,7 @@ def _solve(data: Data, products: Bordered, alpha: float) -> Solution | None:
     diagonal[1:end] += alpha
     squares, first = diagonal[some], origin[some]
     norms = np.sqrt(squares)[:, None]
-    right = np.concatenate((gram[end:, some].T, probes(len(norms)) * norms), axis=1)
+    right = np.concatenate((gram[some, end:], probes(len(norms)) * norms), axis=1)
     factor, solved, info = lapack.dposv(gram[some, some], right, lower=1, overwrite_b=1)
     if info:
         return None
