@@ -6,6 +6,8 @@ BIN := .venv/bin
 demo: .venv/.core
 	$(BIN)/ridgekit fit examples/diabetes.csv --target progression
 
+# Idle BLAS threads would spin, and take the cores from the other worker.
+test: export OPENBLAS_THREAD_TIMEOUT = 4
 test: .venv/.test
 	$(BIN)/pytest -q -n 2
 	PYTHONPATH=tests/swap $(BIN)/pytest -q -n 2 -c /dev/null -p swap_plugin -p no:cacheprovider -W ignore \
