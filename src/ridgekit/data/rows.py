@@ -188,6 +188,11 @@ class Rows(Data):
         """Return a float64 copy of rows of X less `origin`, which is sparse if X is."""
         return shifted(self.stored(positions), origin)
 
+    def about(self, origin: Array) -> Array:
+        """Like `less`, but X itself where that would only copy it. It must not be written to."""
+        is_ready = self.index is None and self.X.dtype == np.float64 and not origin.any()
+        return self.X if is_ready else self.less(origin)
+
     def row_weights(self, positions: Any = slice(None)) -> Array:
         # This is np.broadcast_to(1.0, n), which takes several times as long.
         weights = np.ndarray(self.n, float, _ONE, 0, (0,)) if self.weights is None else self.weights

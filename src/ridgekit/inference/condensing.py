@@ -45,8 +45,6 @@ def condensed(block: Block, codes: Array) -> tuple[Block, Array]:
         heights.append(len(R))
     pointers = np.append(0, np.cumsum(np.repeat(lengths, heights)))
     parts = np.concatenate(data), np.concatenate(columns), pointers
-    X, (root, Y) = (
-        sparse.csr_array(parts, (sum(heights), X.shape[1])),
-        np.hsplit(np.vstack(ends), 2),
-    )
+    X = sparse.csr_array(parts, (sum(heights), X.shape[1]))
+    root, Y = np.hsplit(np.vstack(ends), 2)
     return Block(None, X, Y, root), np.repeat(codes[starts], heights)

@@ -122,7 +122,7 @@ class GroupDeletion:
         return _Progress(total, waiting)
 
     def _may_condense(self, rows: Rows, codes: Array) -> Array:
-        """A group's size still counts where it alone could leave no residual."""
+        """Not beside a group as large as the residual df, which the jackknife tells by its size."""
         spectrum = self.spectrum
         is_plain = spectrum.left is None and self.groups.sizes.max() < spectrum.residual_df
         return is_plain and worth_condensing(rows, codes, self._width)

@@ -32,8 +32,7 @@ class Design:
     def __init__(self, rows: Rows, penalty: Penalty) -> None:
         rows, pilot = with_pilot(rows)
         x_origin, y_origin = origins(rows, pilot)
-        plain = rows.index is None and rows.X.dtype == np.float64 and not x_origin.any()
-        self.X = rows.X if plain else rows.less(x_origin)
+        self.X = rows.about(x_origin)
         self.n, self._weighted = rows.n, rows.weights is not None
         self._width = (self.X.nnz if rows.is_sparse else self.X.size) // rows.n + 1
         self._parts: dict[range, Any] = {}

@@ -237,8 +237,7 @@ def _columns(
     With `copy`, they may be written to.
     """
     if rows.stays_sparse:
-        is_ready = not (copy or origin.any()) and rows.index is None and rows.X.dtype == np.float64
-        yield slice(None), rows.X if is_ready else rows.less(origin)
+        yield slice(None), rows.less(origin) if copy else rows.about(origin)
         return
     if rows.on_device:
         for part in blocks(span, max(2**25 // rows.n, 2048)):

@@ -98,7 +98,7 @@ class ErrorCurve:
 
     @classmethod
     def of(cls, spectrum: Spectrum, moments: Moments) -> ErrorCurve:
-        """`moments.py` is overwritten."""
+        """The moments' P'y is overwritten. It is None for the squares of predictions alone."""
         xp, d, z = namespace(spectrum.d), spectrum.d, spectrum.z
         size = float(abs(d[0])) if spectrum.rank else 1.0
         poles, scale = d / size * abs(d / size), d / size / size

@@ -43,8 +43,7 @@ class Whitening:
     def with_residuals(self, block: Block) -> Array:
         """Return [Z e] for one target of tall rows, e being √w times least squares' residuals."""
         spectrum, Z = self.spectrum, self._product(block.X, block.root)
-        fitted = Z[:, spectrum.intercepts :] @ spectrum.all_z
-        return np.hstack([Z, spectrum.centre.y_of(block) - fitted])
+        return np.hstack([Z, _less_least_squares(spectrum, spectrum.centre.y_of(block), Z)])
 
     def __call__(self, rows: Rows, positions: Any) -> Array:
         centre, left = self.spectrum.centre, self.spectrum.left
@@ -65,6 +64,10 @@ def least_squares_residuals(rows: Rows, spectrum: Spectrum, positions: Any, Z: A
     if spectrum.left is not None:
         return spectrum.left.residuals[positions]
     y = spectrum.centre.centred_y(rows.y(positions)) * rows.root_weights(positions)[:, None]
+    return _less_least_squares(spectrum, y, Z)
+
+
+def _less_least_squares(spectrum: Spectrum, y: Array, Z: Array) -> Array:
     return y - Z[:, spectrum.intercepts :] @ spectrum.all_z
 
 
